@@ -104,8 +104,8 @@ def _kbuild(debug: bool) -> File:
 
 def key(files: Sources) -> str:
     """Make a cache key from files' names, modes and contents."""
-    return util.digest(*(part for path, file in sorted(files.items()) for part
-                         in (path, str(file.executable), file.data)))
+    return util.digest(*(util.digest(path, str(file.executable), file.data)
+                         for path, file in sorted(files.items())))
 
 
 @contextlib.contextmanager

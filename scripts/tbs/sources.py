@@ -146,9 +146,9 @@ def choose_version(offered: Sequence[str], wanted: str) -> str | None:
         return (upstream(version) == wanted, "~" not in upstream(version),
                 [int(n) for n in re.findall(r"\d+", version)])
 
-    return max((version for version in offered if
-                release_line(upstream(version)) == release_line(wanted)),
-               key=order, default=None)
+    line = [version for version in offered
+            if release_line(upstream(version)) == release_line(wanted)]
+    return sorted(line, key=order)[-1] if line else None
 
 
 def debian_source(package: str, version: str, suite: str, into: Path) -> None:
