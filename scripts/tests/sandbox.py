@@ -91,6 +91,6 @@ class Checkout(Sandbox):
         done = subprocess.run(
             [sys.executable, self.root / "scripts" / name, *args],
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        self.assertNotIn("Traceback", done.stdout)
+        self.assertNotRegex(done.stdout, "(?m)^Traceback")
         self.assertEqual(done.returncode, status, done.stdout)
         return done.stdout

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+# What the user gives reaches the shell through the environment, unexpanded,
+# so that any file name stays text.
+unexport FILE TREE TESTS
+export TBSTREAM_ARG_FILE := $(value FILE)
+export TBSTREAM_ARG_TREE := $(value TREE)
+export TBSTREAM_ARG_TESTS := $(value TESTS)
+MAKEOVERRIDES :=
+
+tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
+
+.PHONY: help demo test lint
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo [FILE=PATH]               send a file between two emulated hosts'
+	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
+	@echo 'make lint [TREE=DIR]                the static checks alone'
+
+demo:
+	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
+
+test:
+	@set -f; scripts/test $(tree) $$TBSTREAM_ARG_TESTS
+
+lint:
+	@scripts/test $(tree) lint

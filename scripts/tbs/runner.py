@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Choose, run and count the tests."""
+
+import fnmatch
+import functools
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import lint, suites, tap, unit, util
+from .tap import Tally
+from .util import Error
+
+UNIT_PACKAGES = ("git", "gpg", "gpg-agent", "gpgv", "patch", "quilt",
+                 "xz-utils")
+HOST_A = re.compile(r"\[A\] ?(.*)")
+
+# Suites appear in debugfs as their modules load. Those of other subsystems
+# are not built, so all that is there is ours or the Thunderbolt driver's.
+KUNIT = suites.Run("kunit", """
+    set -e
+    cd /sys/kernel/debug/kunit
+    test -d thunderbolt
+    for suite in *; do
+        echo run >"$suite/run"
+        cat "$suite/results"
+    done""")
+
+Job = Callable[[str, Path | None], Tally]
+
+
+def run_tap(name: str, argv: util.Argv,
+            label: re.Pattern[str] = re.compile("(.*)")) -> Tally:
+    """Show a command's output, and count the TAP in its labelled lines."""
+    lines = []
+    with subprocess.Popen(argv, cwd=util.ROOT / "scripts", text=True,
+                          errors="replace", stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE) as child:
+        try:
+            for line in child.stdout or ():
+                print(line, end="", flush=True)
+                if found := label.match(line):
+                    lines.append(found[1])
+        except BaseException:
+            child.terminate()
+            raise
+    tally = tap.count(name, lines)
+    if child.returncode and not tally.failed:
+        tally.failed.append(f"{name}: exit status {child.returncode}")
+    return tally
+
+
+def _lint(name: str, tree: Path | None) -> Tally:
+    util.need_packages(lint.PACKAGES)
+    try:
+        lint.CHECKS[name.removeprefix("lint/")](tree)
+    except lint.Nothing:
+        return Tally(skipped=[f"{name} (nothing to check)"])
+    return Tally(passed=[name])
+
+
+def _unit(name: str, _tree: Path | None) -> Tally:
+    util.need_packages(UNIT_PACKAGES)
+    return run_tap(name, [sys.executable, "-m", "tbs.unit",
+                          "test_" + name.removeprefix("unit/")])
+
+
+def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
+    util.need_packages(suites.PACKAGES)
+    return run_tap(name, [
+        sys.executable, util.ROOT / "scripts/pair", "--kernels", run.kernels,
+        "--timeout", str(run.seconds), *([f"--tree={tree}"] if tree else []),
+        *run.options, "--", run.host_a, run.host_b], HOST_A)
+
+
+def _no_runs(name: str, _tree: Path | None) -> Tally:
+    return Tally(failed=[f"{name}: scripts/tbs/suites.py lists no runs"])
+
+
+def jobs() -> dict[str, Job]:
+    """Return everything that can be run, in order."""
+    found: dict[str, Job] = {f"lint/{name}": _lint for name in lint.CHECKS}
+    for path in sorted(unit.TESTS.glob("test_*.py")):
+        found[f"unit/{path.stem.removeprefix('test_')}"] = _unit
+    found["kunit"] = functools.partial(_pair, KUNIT)
+    for run in suites.RUNS:
+        found[f"selftests/{run.name}"] = functools.partial(_pair, run)
+    if not suites.RUNS:
+        found["selftests"] = _no_runs
+    return found
+
+
+def select(patterns: Sequence[str]) -> dict[str, Job]:
+    """Pick jobs by name, group or glob. No pattern picks all."""
+    found = jobs()
+    chosen: set[str] = set()
+    for pattern in patterns or ["*"]:
+        names = fnmatch.filter(found, pattern) \
+            + fnmatch.filter(found, pattern.rstrip("/") + "/*")
+        if not names:
+            raise Error(f'no test matches "{pattern}"; see --list')
+        chosen.update(names)
+    return {name: job for name, job in found.items() if name in chosen}
+
+
+def run(chosen: dict[str, Job], tree: Path | None) -> int:
+    """Run the jobs, print the totals last, and return an exit status."""
+    total = Tally()
+    for name, job in chosen.items():
+        print(f"== {name}", flush=True)
+        start = time.monotonic()
+        try:
+            tally = job(name, tree)
+        except (Error, OSError) as error:
+            print(error)
+            tally = Tally(failed=[name])
+        print(f"-- {name}: {'FAILED' if tally.failed else 'done'} in "
+              f"{time.monotonic() - start:.0f} s", flush=True)
+        total.add(tally)
+    print()
+    for name in total.skipped:
+        print(f"skipped: {name}")
+    for name in total.failed:
+        print(f"FAILED: {name}")
+    print(total)
+    return int(bool(total.failed) or not total.passed)
