@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0-only
+
+# Each program NAME is built from NAME.c and lib/
+TEST_GEN_PROGS += framework
+
+# These are also built as NAME_32 where the compiler can
+PROGS_32 :=
+
+TEST_GEN_PROGS_EXTENDED += framework_victim
+TEST_GEN_PROGS_EXTENDED += twin_server
+
+CFLAGS += -O2 -g -Wall -Wextra -D_FILE_OFFSET_BITS=64 $(KHDR_INCLUDES)
+LDLIBS += -pthread
+
+CAN_BUILD_32 := $(shell echo 'int main(void) { return 0; }' | \
+	$(CROSS_COMPILE)gcc -m32 -include errno.h -x c - -o /dev/null 2>/dev/null && echo y)
+ifeq ($(CAN_BUILD_32),y)
+TEST_GEN_PROGS += $(PROGS_32:%=%_32)
+endif
+
+LOCAL_HDRS += $(wildcard *.h lib/*.h)
+EXTRA_CLEAN = $(OUTPUT)/obj $(OUTPUT)/obj32
+
+include ../../lib.mk
+
+LIB_OBJS := $(patsubst lib/%.c,%.o,$(wildcard lib/*.c))
+
+$(filter-out %_32,$(TEST_GEN_PROGS)): $(OUTPUT)/obj/lib.a
+$(OUTPUT)/framework_victim $(OUTPUT)/twin_server: $(OUTPUT)/obj/lib.a
+
+$(OUTPUT)/%_32: %.c $(OUTPUT)/obj32/lib.a $(LOCAL_HDRS)
+	$(call msg,CC,32,$@)
+	$(Q)$(LINK.c) -m32 $(filter-out $(LOCAL_HDRS),$^) $(LDLIBS) -o $@
+
+$(OUTPUT)/obj/lib.a: $(LIB_OBJS:%=$(OUTPUT)/obj/%)
+$(OUTPUT)/obj32/lib.a: $(LIB_OBJS:%=$(OUTPUT)/obj32/%)
+$(OUTPUT)/obj/lib.a $(OUTPUT)/obj32/lib.a:
+	$(Q)$(RM) $@
+	$(Q)$(AR) rcs $@ $^
+
+$(OUTPUT)/obj/%.o: lib/%.c $(LOCAL_HDRS)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(CFLAGS) -c $< -o $@
+
+$(OUTPUT)/obj32/%.o: lib/%.c $(LOCAL_HDRS)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(CFLAGS) -m32 -c $< -o $@
