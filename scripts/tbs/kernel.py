@@ -118,6 +118,7 @@ def staged(base: Path, files: Sources,
             for path in set(json.loads(listing.read_text())) - set(files):
                 (folder / path).unlink(missing_ok=True)
         File(json.dumps(list(files)).encode()).write(listing)
+        (folder / "include/uapi").mkdir(parents=True, exist_ok=True)
         for path, file in files.items():
             file.write(folder / path)
         yield folder, [*vmlinux.make(base / "build"), f"M={folder}", "W=1"]
