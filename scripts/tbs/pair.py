@@ -1,0 +1,161 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Boot the hosts, keep them in step, and judge the run."""
+
+import contextlib
+import math
+import os
+import selectors
+import signal
+import time
+from collections.abc import Callable
+
+from . import pair_machine, util
+from .pair_host import Host, Message
+from .pair_options import Plan
+from .pair_terminal import SWITCH_KEY, Display, Shells
+
+# Once a command has failed, the others may be waiting for it in vain.
+GRACE_SECONDS = 30
+# For a backtrace to finish.
+LAST_WORDS_SECONDS = 2
+
+
+class Run:
+    """The event loop over all hosts."""
+
+    def __init__(self, plan: Plan, hosts: list[Host],
+                 display: Display) -> None:
+        self.plan = plan
+        self.hosts = hosts
+        self.display = display
+        self.deadline = time.monotonic() + (plan.timeout or math.inf)
+        self.overdue = f"the time limit of {plan.timeout} s was reached"
+        self.selector = selectors.DefaultSelector()
+        for host in hosts:
+            assert host.process.stdout
+            self._watch(host.process.stdout.fileno(), host.on_qemu)
+            self._watch(host.machine.console.fileno(), host.on_console)
+            self._watch(host.machine.channel.fileno(), host.on_channel)
+
+    def _watch(self, fd: int, reader: Callable[[bytes], None]) -> None:
+        self.selector.register(fd, selectors.EVENT_READ, reader)
+
+    def _read(self) -> None:
+        for key, _ in self.selector.select(0.5):
+            try:
+                data = os.read(key.fd, 1 << 16)
+            except ConnectionError:
+                data = b""
+            if not data:
+                self.selector.unregister(key.fd)
+            key.data(data)
+
+    def _on_keys(self, data: bytes) -> None:
+        assert isinstance(self.display, Shells)
+        if not data:
+            raise util.Error("the terminal was closed")
+        for n, keys in enumerate(data.split(SWITCH_KEY)):
+            if n:
+                self.display.switch()
+            for host in self.hosts:
+                if host.name == self.display.active and host.started:
+                    host.send(Message.INPUT, keys)
+
+    def _tend_shells(self) -> None:
+        if not isinstance(self.display, Shells):
+            return
+        if not self.display.raw and all(host.started for host in self.hosts):
+            self.display.take_over()
+            self._watch(0, self._on_keys)
+            signal.signal(signal.SIGWINCH, lambda *_: [
+                host.resize() for host in self.hosts])
+        for host in self.hosts:
+            if host.ended:
+                self.display.ended(host.name)
+
+    def _tend_barriers(self) -> None:
+        for name in {name for host in self.hosts for name in +host.barriers}:
+            while waiting := [h for h in self.hosts if h.barriers[name]]:
+                absent = [host for host in self.hosts if host not in waiting]
+                if absent and not any(host.ended for host in absent):
+                    break
+                for host in waiting:
+                    host.barriers[name] -= 1
+                    host.send(Message.BROKEN if absent else Message.RELEASE,
+                              name)
+
+    def _tend_deadline(self) -> None:
+        limit = time.monotonic() + GRACE_SECONDS
+        for host in self.hosts:
+            if host.status and limit < self.deadline and not self.plan.shell \
+                    and not all(other.ended for other in self.hosts):
+                self.deadline = limit
+                self.overdue = (f"gave up {GRACE_SECONDS} s after the "
+                                f"command on {host.name} failed")
+
+    def _until(self, done: Callable[[Host], bool]) -> bool:
+        """Serve the hosts until all are done, one breaks or time is up."""
+        while not any(host.failure for host in self.hosts):
+            if all(map(done, self.hosts)):
+                return True
+            if time.monotonic() > self.deadline:
+                return False
+            self._read()
+            self._tend_barriers()
+            self._tend_shells()
+            self._tend_deadline()
+        return False
+
+    def _listen_a_little(self) -> None:
+        end = time.monotonic() + LAST_WORDS_SECONDS
+        while time.monotonic() < end and self.selector.get_map():
+            self._read()
+
+    def complete(self) -> list[str]:
+        """Run to the end, and return what was wrong beyond any one host."""
+        limit = self.deadline, self.overdue
+        if self._until(lambda host: host.ended):
+            self.deadline, self.overdue = limit
+            for host in self.hosts:
+                host.send(Message.FINISH)
+            if self._until(lambda host: host.judged):
+                return []
+        if any(host.failure for host in self.hosts):
+            self._listen_a_little()
+            return []
+
+        seen = [len(host.log.lines) for host in self.hosts]
+        for host in self.hosts:
+            host.send(Message.DUMP)
+        self._listen_a_little()
+        return [self.overdue] + [
+            f"{host.name}: blocked tasks:\n" + util.tail("\n".join(lines), 80)
+            for host, start in zip(self.hosts, seen)
+            if len(lines := host.log.lines[start:]) > 1]
+
+
+def run(plan: Plan) -> int:
+    """Carry out a plan, and return the exit status."""
+    display = Shells([host.name for host in plan.hosts]) if plan.shell \
+        else Display()
+    for folder in filter(None, (plan.output, plan.logs)):
+        folder.mkdir(parents=True, exist_ok=True)
+    parts = pair_machine.build(plan)
+    if plan.shell:
+        util.say("Booting")
+
+    hosts = []
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(display.close)
+        for machine in pair_machine.wire_up(plan, parts):
+            hosts.append(host := Host(machine, parts, display))
+            if plan.logs:
+                cleanup.callback(host.save_logs, plan.logs)
+            cleanup.callback(host.stop)
+        problems = Run(plan, hosts, display).complete()
+
+    problems += [f"{host.name}: {text}" for host in hosts
+                 for text in host.problems()]
+    for text in problems:
+        util.say(f"pair: {text}")
+    return 1 if problems else 0

@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+# The devices that the minimal QEMU has besides the USB4 ones.
+CONFIG_Q35=y
+CONFIG_VTD=y
+CONFIG_HPET=y
+CONFIG_VIRTIO_PCI=y
+CONFIG_VIRTIO_9P=y
+CONFIG_VIRTIO_SERIAL=y
+CONFIG_VIRTIO_NET=y
+CONFIG_SERIAL_ISA=y
+CONFIG_PCIE_PORT=y
