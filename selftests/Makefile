@@ -2,14 +2,26 @@
 
 # Each program NAME is built from NAME.c and lib/
 TEST_GEN_PROGS += framework
+TEST_GEN_PROGS += trunk_args
+TEST_GEN_PROGS += trunk_close
+TEST_GEN_PROGS += trunk_configfs
+TEST_GEN_PROGS += trunk_connection
+TEST_GEN_PROGS += trunk_io
+TEST_GEN_PROGS += trunk_plug
+TEST_GEN_PROGS += trunk_programs
+TEST_GEN_PROGS += trunk_rails
+TEST_GEN_PROGS += trunk_stock_peer
+TEST_GEN_PROGS += trunk_transfer
+TEST_GEN_PROGS += trunk_triangle
+TEST_GEN_PROGS += trunk_wait
 
 # These are also built as NAME_32 where the compiler can
-PROGS_32 :=
+PROGS_32 := trunk_args trunk_transfer
 
 TEST_GEN_PROGS_EXTENDED += framework_victim
 TEST_GEN_PROGS_EXTENDED += twin_server
 
-CFLAGS += -O2 -g -Wall -Wextra -D_FILE_OFFSET_BITS=64 $(KHDR_INCLUDES)
+CFLAGS += -O2 -Wall -Wextra -D_FILE_OFFSET_BITS=64 $(KHDR_INCLUDES)
 LDLIBS += -pthread
 
 CAN_BUILD_32 := $(shell echo 'int main(void) { return 0; }' | \
@@ -22,6 +34,9 @@ LOCAL_HDRS += $(wildcard *.h lib/*.h)
 EXTRA_CLEAN = $(OUTPUT)/obj $(OUTPUT)/obj32
 
 include ../../lib.mk
+
+# As a system header, because it does not pass -Wextra
+CFLAGS += -idirafter $(top_srcdir)/tools/include
 
 LIB_OBJS := $(patsubst lib/%.c,%.o,$(wildcard lib/*.c))
 

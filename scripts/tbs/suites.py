@@ -2,11 +2,14 @@
 """The kselftest runs of "make test": one boot of a pair of hosts each."""
 
 import dataclasses
+from collections.abc import Sequence
+
+from . import sources
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """Two shell commands for scripts/pair. Host A's must print TAP."""
+    """Shell commands for scripts/pair. Host A's must print TAP."""
 
     name: str
     host_a: str
@@ -15,9 +18,44 @@ class Run:
     options: tuple[str, ...] = ()
     kernels: str = "debug,debug"
     seconds: int = 600
+    host_c: str = ""
+
+    def arguments(self) -> list[str]:
+        """Return the command line of scripts/pair."""
+        return ["--kernels", self.kernels, "--timeout", str(self.seconds),
+                f"--env=TB_TEST_SOURCE={sources.linux_source() / TAR_FOLDER}",
+                *self.options, "--",
+                *filter(None, (self.host_a, self.host_b, self.host_c))]
 
 
-RUNS: tuple[Run, ...] = ()
+# What the tar cases send.
+TAR_FOLDER = "drivers/thunderbolt"
+
+TWIN_SERVER = 'twin_server --listen "$PAIR_ADDR"'
+LEADER = """\
+set -f
+read -r REMOTE_ARGS REMOTE2_ARGS <<<"$PAIR_PEER_ADDRS"
+export REMOTE_TYPE=tcp REMOTE_ARGS ${{REMOTE2_ARGS:+REMOTE2_ARGS}}
+status=0
+{programs}
+for peer in $PAIR_PEER_ADDRS; do twin_server --stop "$peer"; done
+exit $status"""
+# Put before a program, this makes it reach host B as it would a real one.
+BY_SSH = "pair-sshd && REMOTE_TYPE=ssh REMOTE_ARGS=root@$PAIR_PEER_ADDR "
+
+
+def selftests(name: str, programs: Sequence[str], *options: str,
+              kernels: str = "debug", hosts: int = 2,
+              seconds: int = 1200) -> Run:
+    """Run test programs, each given with its arguments, in one boot."""
+    lines = "\n".join(f"{program} || status=1" for program in programs)
+    twin = f"pair-sshd && {TWIN_SERVER}" if BY_SSH in lines else TWIN_SERVER
+    return Run(name, LEADER.format(programs=lines), twin, options, kernels,
+               seconds, host_c=twin if hosts == 3 else "")
+
+
+RUNS: tuple[Run, ...] = (
+)
 
 # Debian packages that the commands need.
 PACKAGES = ("iperf3", "iproute2", "iputils-ping", "kmod", "openssh-client",

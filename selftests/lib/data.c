@@ -87,6 +87,12 @@ void guard_check(const void *buf, size_t len)
 	}
 }
 
+uint64_t random_range(uint64_t *state, uint64_t min, uint64_t max)
+{
+	*state = *state * 6364136223846793005ULL + 1;
+	return min + (*state >> 32) % (max - min + 1);
+}
+
 void data_write(int fd, size_t len, uint64_t seed, uint64_t pos)
 {
 	char *buf = malloc(CHUNK);

@@ -234,9 +234,12 @@ void need_program(const char *name)
 
 int poll_one(int fd, int events, int ms)
 {
+	struct timespec limit = { .tv_sec = ms / 1000, .tv_nsec = ms % 1000 * NS_PER_MS };
 	struct pollfd p = { .fd = fd, .events = events };
 
-	return TEMP_FAILURE_RETRY(poll(&p, 1, ms)) < 0 ? POLLNVAL : p.revents;
+	/* Not poll(), which some architectures lack, for when_blocked() */
+	return TEMP_FAILURE_RETRY(ppoll(&p, 1, ms < 0 ? NULL : &limit, NULL)) < 0 ?
+	       POLLNVAL : p.revents;
 }
 
 int poll_wait(int fd, int events)
@@ -258,4 +261,9 @@ char *model(const char *fmt, ...)
 	text = vformat(fmt, args);
 	va_end(args);
 	return shell("exec %s %s", MODEL_COMMAND, text);
+}
+
+long long model_counter(const char *key)
+{
+	return atoll(model("get %s", key));
 }

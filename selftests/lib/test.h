@@ -9,12 +9,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
 #include <unistd.h>
 
@@ -175,6 +177,18 @@ void wait_blocked(pid_t tid, long nr);
 /* Skips unless the program is on PATH */
 void need_program(const char *name);
 
+pthread_t thread_start(void (*fn)(void));
+void thread_join(pthread_t thread);
+/* Calls @fn in a new thread once this one sleeps in system call @nr */
+pthread_t when_blocked(long nr, void (*fn)(void));
+/* For when_blocked(): host_send(0) */
+void tell_peer(void);
+/*
+ * Sends this thread a signal, which is caught with @flags, once it sleeps in
+ * system call @nr. Calls tell_peer() when it sleeps there again.
+ */
+pthread_t interrupt_once(long nr, int flags);
+
 /* poll() on one file. Gives revents, or 0 after @ms. */
 int poll_one(int fd, int events, int ms);
 /* Waits for one of @events, or for POLLERR or POLLHUP. Gives revents. */
@@ -200,6 +214,9 @@ static inline uint64_t peer_seed(uint64_t n)
 	return my_seed(n) ^ 1;
 }
 
+/* A seeded random number from @min to @max */
+uint64_t random_range(uint64_t *state, uint64_t min, uint64_t max);
+
 /* Blocking transfers of test data with write() and read() */
 void data_write(int fd, size_t len, uint64_t seed, uint64_t pos);
 void data_read(int fd, size_t len, uint64_t seed, uint64_t pos);
@@ -207,5 +224,7 @@ void data_read(int fd, size_t len, uint64_t seed, uint64_t pos);
 /* The QEMU model. model() runs "usb4-model ..." like shell(). */
 bool on_model(void);
 __printf(1, 2) char *model(const char *fmt, ...);
+/* A number from "usb4-model counters" or "usb4-model status" on this host */
+long long model_counter(const char *key);
 
 #endif

@@ -114,6 +114,13 @@ void trunk_wait_rails(const char *name, unsigned int rails)
 		test_fail("waited for %u rails, but %s", rails, describe(name));
 }
 
+void trunk_wait_reason(const char *name, const char *reason)
+{
+	trunk_wait(name, "reason", reason);
+	trunk_wait(name, "state", "waiting");
+	trunk_wait(name, "rails", "0");
+}
+
 void trunk_drop(void)
 {
 	if (rmdir(TRUNKS "/" TRUNK))
@@ -219,4 +226,17 @@ void check_stream_works(int fd)
 	data_write(fd, len, my_seed(seed), 0);
 	data_read(fd, len, peer_seed(theirs), 0);
 	host_barrier();
+}
+
+void check_trunk_works(const char *name, unsigned int rails)
+{
+	int fd;
+
+	trunk_wait_rails(name, rails);
+	host_barrier();
+	fd = trunk_open(name, O_RDWR);
+	check_stream_works(fd);
+	if (rails)
+		CHECK_EQ(trunk_info(fd).rails, rails);
+	SYS(close(fd));
 }

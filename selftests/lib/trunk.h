@@ -69,6 +69,8 @@ long long rails_total(const char *name, const char *attr);
 void trunk_wait(const char *name, const char *attr, const char *value);
 /* Waits until it is ready or connected with @rails, or with any number if 0 */
 void trunk_wait_rails(const char *name, unsigned int rails);
+/* Waits until it has no rails, for this reason */
+void trunk_wait_reason(const char *name, const char *reason);
 const char *trunk_device(const char *name);
 int trunk_open(const char *name, int flags);
 
@@ -126,5 +128,7 @@ void pool_exchange(const struct pool *tx, const struct pool *rx, const size_t *s
 void check_pools_work(int fd);
 /* The same with read() and write() */
 void check_stream_works(int fd);
+/* The same for a trunk that is not open. It must get @rails, unless that is 0. */
+void check_trunk_works(const char *name, unsigned int rails);
 
 #endif

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Cables, thunderbolt-net and plain streams
+ */
+
+#include <arpa/inet.h>
+#include <glob.h>
+#include <net/if.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "cable.h"
+#include "trunk.h"
+
+#define NET_PORT	20405
+/* Away from thunderbolt-net's 8 and from both ends of the range */
+#define PLAIN_HOPID	"14"
+
+/* The last component of match @n, or NULL */
+static char *glob_name(const char *pattern, size_t n)
+{
+	char *name = NULL;
+	glob_t found;
+
+	if (glob(pattern, 0, NULL, &found))
+		return NULL;
+	if (n < found.gl_pathc)
+		name = format("%s", strrchr(found.gl_pathv[n], '/') + 1);
+	globfree(&found);
+	return name;
+}
+
+static char *find_service(const char *cable, const char *key, unsigned int skip)
+{
+	char *name;
+
+	for (size_t i = 0; (name = glob_name(format(TB_DEVICES "/%s.*", cable), i)); i++) {
+		if (!strcmp(file_try_read(TB_DEVICES "/%s/key", name) ?: "", key) && !skip--)
+			break;
+	}
+	return name;
+}
+
+const char *cable_service(const char *cable, const char *key)
+{
+	return find_service(cable, key, 0);
+}
+
+static const char *cable_name(unsigned int n)
+{
+	char *name = find_service("*", "stream", n);
+
+	return name ? strsep(&name, ".") : NULL;
+}
+
+unsigned int cable_count(void)
+{
+	unsigned int count = 0;
+
+	while (cable_name(count))
+		count++;
+	return count;
+}
+
+void need_cables(unsigned int count)
+{
+	if (on_model() && model_counter("links") == count)
+		WAIT_FOR(cable_count() == count);
+	if (cable_count() != count)
+		test_skip("needs %u cables to other hosts, and has %u", count, cable_count());
+}
+
+static uint64_t hash(const char *text)
+{
+	uint64_t sum = 0;
+
+	while (*text)
+		sum = (sum + *text++) * 0x100000001b3ULL;
+	return sum;
+}
+
+uint64_t cable_id(const char *cable)
+{
+	return hash(file_read(TB_DEVICES "/%s/unique_id", cable)) +
+	       hash(file_read(TB_DEVICES "/%d-0/unique_id", atoi(cable)));
+}
+
+const char *cable_shared(unsigned int n)
+{
+	const char *name = cable_name(n);
+	uint64_t id;
+
+	if (host == HOST_A) {
+		if (!name)
+			test_skip("needs %u cables to a host with USB4STREAM", n + 1);
+		host_send(cable_id(name));
+		return name;
+	}
+	id = host_recv();
+	for (unsigned int i = 0; (name = cable_name(i)); i++) {
+		if (cable_id(name) == id)
+			return name;
+	}
+	test_skip("a cable of host A does not lead here");
+}
+
+unsigned int cable_speed(const char *cable)
+{
+	return atoi(file_read(TB_DEVICES "/%s/tx_speed", cable)) *
+	       atoi(file_read(TB_DEVICES "/%s/tx_lanes", cable));
+}
+
+/* From the range for documentation, so that no real network is shadowed */
+const char *net_address(enum host whose)
+{
+	return whose == HOST_A ? "192.0.2.1" : "192.0.2.2";
+}
+
+const char *net_up(const char *cable)
+{
+	const char *name = glob_name(format(TB_DEVICES "/%s.*/net/*", cable), 0);
+
+	if (!name)
+		test_skip("needs thunderbolt-net on both hosts");
+	if (strtol(file_read("/sys/class/net/%s/flags", name), NULL, 0) & IFF_UP)
+		test_skip("%s is in use", name);
+	need_program("ip");
+	CHECK(!strchr(name, '\''));
+
+	defer_shell("ip link set dev '%s' down && ip address del %s/30 dev '%s'",
+		    name, net_address(host), name);
+	shell("ip address add %s/30 dev '%s' && ip link set dev '%s' up",
+	      net_address(host), name, name);
+	WAIT_FOR(!strcmp(file_read("/sys/class/net/%s/carrier", name), "1"));
+	host_barrier();
+	return name;
+}
+
+void check_net_works(void)
+{
+	struct sockaddr_in at = { .sin_family = AF_INET, .sin_port = htons(NET_PORT) };
+	int sock = SYS(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)), fd = sock;
+	int one = 1;
+
+	at.sin_addr.s_addr = inet_addr(net_address(HOST_B));
+	if (host == HOST_B) {
+		SYS(setsockopt(sock, SOL_SOCKET, SO_REUSEADDR, &one, sizeof(one)));
+		SYS(bind(sock, (struct sockaddr *)&at, sizeof(at)));
+		SYS(listen(sock, 1));
+		tell_peer();
+		fd = SYS(accept4(sock, NULL, NULL, SOCK_CLOEXEC));
+		close(sock);
+	} else {
+		host_recv();
+		SYS(connect(sock, (struct sockaddr *)&at, sizeof(at)));
+	}
+	for (enum host from = HOST_A; from <= HOST_B; from++)
+		(host == from ? data_write : data_read)(fd, 300001, from, 0);
+	close(fd);
+	host_barrier();
+}
+
+const char *plain_stream_create(const char *cable, const char *name)
+{
+	const char *group = format(CONFIGFS "/stream/%s", cable_service(cable, "stream"));
+
+	if (!mkdir(group, 0755))
+		defer_rmdir("%s", group);
+	SYS(mkdir(format("%s/%s", group, name), 0755));
+	defer_rmdir("%s/%s", group, name);
+	/* Before either has HopIDs that the other would take as its defaults */
+	host_barrier();
+	SYS(file_write(PLAIN_HOPID, "%s/%s/in_hopid", group, name));
+	SYS(file_write(PLAIN_HOPID, "%s/%s/out_hopid", group, name));
+	host_barrier();
+	return format("/dev/tbstream%s", file_read("%s/%s/index", group, name));
+}
+
+void check_plain_stream_works(int fd)
+{
+	/* A plain stream does not wait for the peer to open */
+	host_barrier();
+	for (enum host from = HOST_A; from <= HOST_B; from++)
+		(host == from ? data_write : data_read)(fd, 300001, from, 0);
+	host_barrier();
+}

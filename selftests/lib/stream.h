@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: GPL-2.0-only */
+/*
+ * Setting up and opening plain streams
+ */
+
+#ifndef TB_SELFTEST_STREAM_H
+#define TB_SELFTEST_STREAM_H
+
+#include "test.h"
+
+#define STREAMS		"/sys/kernel/config/thunderbolt/stream"
+#define TB_DEVICES	"/sys/bus/thunderbolt/devices"
+
+/* What stream_setup() makes */
+#define STREAM		"test"
+#define STREAM_HOPID	12
+#define STREAM_RING	32
+
+#define STREAM_FRAME	(4 * KiB)
+
+/* Waits for the stream service of the first cable. Gives its name, such as "0-2.1". */
+const char *stream_wait_service(void);
+/* The directory of a stream in the group that stream_setup() made */
+const char *stream_dir(const char *name);
+const char *stream_group(void);
+
+/* For both hosts at once */
+void stream_setup(void);
+void stream_create(const char *name);
+/* Gives 0, or -1 with errno set */
+int stream_set(const char *name, const char *attr, int value);
+int stream_get(const char *name, const char *attr);
+const char *stream_device(const char *name);
+/* Opens STREAM */
+int stream_open(int flags);
+
+/* Unbinds or binds this host's driver from the service */
+void stream_unbind(void);
+void stream_bind(void);
+
+void check_eof(int fd);
+/* Both hosts open STREAM, exchange data and close it */
+void check_reopens(void);
+long model_number(const char *key);
+
+#endif

@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Opening and closing plain streams. Host A writes and host B reads.
+ */
+
+#include "lib/stream.h"
+
+/* What a reader that does not read takes, and what fills the writer's ring too */
+#define READER_FULL	(STREAM_RING * STREAM_FRAME)
+#define BOTH_FULL	(2 * READER_FULL - STREAM_FRAME)
+
+/* A slow reader is part of the scenario: longer than a ring flush waits */
+#define PAUSE_US	1500000
+
+static int open_my_end(void)
+{
+	int fd = stream_open(host == HOST_A ? O_WRONLY : O_RDONLY);
+
+	host_barrier();
+	return fd;
+}
+
+/* Arguments: the length, busy_poll, and whether the writer exits with the file open */
+static void slow_reader(void)
+{
+	size_t len = test->arg[0];
+	pid_t pid;
+	int fd;
+
+	stream_setup();
+	SYS(stream_set(STREAM, "busy_poll", test->arg[1]));
+	if (host == HOST_B) {
+		fd = open_my_end();
+		host_recv();
+		usleep(PAUSE_US);
+		data_read(fd, len, 1, 0);
+		check_eof(fd);
+		SYS(close(fd));
+		return;
+	}
+
+	host_barrier();
+	pid = child_fork();
+	if (!pid) {
+		fd = stream_open(O_WRONLY);
+		data_write(fd, len, 1, 0);
+		tell_peer();
+		if (!test->arg[2])
+			SYS(close(fd));
+		_exit(0);
+	}
+	CHECK_EQ(child_wait(pid), 0);
+}
+
+VARIANT(close_waits_for_reader, slow_reader, .arg = { BOTH_FULL }, .seconds = 20);
+VARIANT(close_waits_to_send_eof, slow_reader, .arg = { READER_FULL }, .seconds = 20);
+VARIANT(close_waits_when_polling, slow_reader, .arg = { 50 * STREAM_FRAME, 1 }, .seconds = 20);
+VARIANT(exit_waits_for_reader, slow_reader, .arg = { BOTH_FULL, 0, 1 }, .seconds = 20);
+
+TEST(close_reports_absent_reader)
+{
+	stream_setup();
+	if (host == HOST_A) {
+		int fd = stream_open(O_WRONLY);
+
+		data_write(fd, STREAM_FRAME, 1, 0);
+		CHECK_ERRNO(close(fd), ETIMEDOUT);
+	}
+	check_reopens();
+}
+
+/* The time limit is shorter than a close waits */
+TEST(duplicates_and_killed_writers_do_not_wait, .seconds = 20)
+{
+	pid_t pid;
+
+	stream_setup();
+	if (host == HOST_B)
+		return;
+
+	pid = child_fork();
+	if (!pid) {
+		int fd = stream_open(O_WRONLY);
+
+		data_write(fd, STREAM_FRAME, 1, 0);
+		SYS(close(SYS(dup(fd))));
+		SYS(close(stream_open(O_WRONLY)));
+		raise(SIGKILL);
+	}
+	CHECK_EQ(child_wait(pid), 128 + SIGKILL);
+}
+
+/* Arguments: busy_poll, and whether the writer waits in poll() */
+static void reader_leaves(void)
+{
+	static char buf[STREAM_FRAME];
+	int fd;
+
+	stream_setup();
+	SYS(stream_set(STREAM, "busy_poll", test->arg[0]));
+	fd = open_my_end();
+	if (host == HOST_B) {
+		host_recv();
+		SYS(close(fd));
+		return;
+	}
+
+	data_write(fd, test->arg[0] ? READER_FULL : BOTH_FULL, 1, 0);
+	tell_peer();
+	if (test->arg[1])
+		CHECK_EQ(poll_wait(fd, POLLOUT), POLLOUT);
+	HERE();
+	while (write(fd, buf, sizeof(buf)) > 0)
+		;
+	CHECK_EQ(errno, ENXIO);
+	CHECK_ERRNO(close(fd), ENXIO);
+}
+
+VARIANT(close_ends_write, reader_leaves, .seconds = 20);
+VARIANT(close_ends_polling_write, reader_leaves, .arg = { 1 }, .seconds = 20);
+VARIANT(close_ends_poll_for_writing, reader_leaves, .arg = { 0, 1 }, .seconds = 20);
+
+TEST(eof_can_be_polled)
+{
+	int fd;
+
+	stream_setup();
+	fd = open_my_end();
+	if (host == HOST_A) {
+		data_write(fd, 100, 1, 0);
+	} else {
+		CHECK_EQ(poll_wait(fd, POLLIN), POLLIN);
+		data_read(fd, 100, 1, 0);
+		CHECK_EQ(poll_wait(fd, POLLIN), POLLIN);
+		check_eof(fd);
+		CHECK_EQ(poll_one(fd, POLLIN, 0), POLLIN | POLLHUP);
+		check_eof(fd);
+	}
+	SYS(close(fd));
+}
+
+/* One "cat FILE >DEVICE" after another, with nothing to keep the hosts in step */
+TEST(transfers_back_to_back, .seconds = 20)
+{
+	stream_setup();
+	for (int i = 0; i < 3; i++) {
+		int fd = stream_open(host == HOST_A ? O_WRONLY : O_RDONLY);
+
+		if (host == HOST_A) {
+			data_write(fd, 3 * STREAM_FRAME, i, 0);
+		} else {
+			data_read(fd, 3 * STREAM_FRAME, i, 0);
+			check_eof(fd);
+			/* Slower to close than the writer is to open */
+			usleep(150000);
+		}
+		SYS(close(fd));
+	}
+}
+
+/* The frames arrive as soon as they can, while a long ring is being set up */
+TEST(writer_opens_first, .seconds = 20)
+{
+	int fd;
+
+	stream_setup();
+	if (host == HOST_A) {
+		fd = stream_open(O_WRONLY);
+		data_write(fd, 8 * STREAM_FRAME, 1, 0);
+		host_barrier();
+	} else {
+		SYS(stream_set(STREAM, "ring_size", 2048));
+		host_barrier();
+		fd = stream_open(O_RDONLY);
+		data_read(fd, 8 * STREAM_FRAME, 1, 0);
+	}
+	host_barrier();
+	SYS(close(fd));
+}
+
+TEST(paths_are_enabled_last, .model = true)
+{
+	long before = model_number("violations.unready-path");
+
+	stream_setup();
+	check_reopens();
+	CHECK_EQ(model_number("violations.unready-path"), before);
+}

@@ -1,0 +1,173 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Reading and writing plain streams: damaged frames, bad buffers, O_NONBLOCK
+ */
+
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "lib/stream.h"
+
+static int fd;
+
+static void open_both(int flags)
+{
+	stream_setup();
+	fd = stream_open(O_RDWR | flags);
+	host_barrier();
+}
+
+static void close_both(void)
+{
+	host_barrier();
+	SYS(close(fd));
+}
+
+static void arm(const char *fault)
+{
+	defer_shell("usb4-model clear");
+	model("fault %s", fault);
+}
+
+static void damaged_frame(void)
+{
+	char buf[3 * STREAM_FRAME];
+
+	open_both(0);
+	if (host == HOST_A) {
+		arm(format("%s after=1", (const char *)test->data));
+		data_write(fd, sizeof(buf), 1, 0);
+	} else {
+		CHECK_EQ(read(fd, buf, sizeof(buf)), STREAM_FRAME);
+		data_check(buf, STREAM_FRAME, 1, 0);
+		CHECK_ERRNO(read(fd, buf, sizeof(buf)), EIO);
+		data_read(fd, STREAM_FRAME, 1, 2 * STREAM_FRAME);
+	}
+	close_both();
+}
+
+VARIANT(crc_error_is_reported, damaged_frame, .data = "crc", .model = true);
+VARIANT(overrun_is_reported, damaged_frame, .data = "overrun", .model = true);
+
+TEST(damaged_close_wakes_reader, .model = true, .seconds = 20)
+{
+	char byte;
+
+	open_both(0);
+	if (host == HOST_A) {
+		arm("crc");
+		host_recv();
+	} else {
+		pthread_t thread = when_blocked(SYS_read, tell_peer);
+
+		CHECK_ERRNO(read(fd, &byte, 1), EIO);
+		check_eof(fd);
+		thread_join(thread);
+	}
+	SYS(close(fd));
+}
+
+/* One frame of memory with a hole after it */
+static char *frame_before_hole(void)
+{
+	size_t page = getpagesize();
+	char *mem = alloc_pages(2 * page);
+
+	SYS(mprotect(mem + page, page, PROT_NONE));
+	return mem + page - STREAM_FRAME;
+}
+
+TEST(read_counts_bytes_before_fault)
+{
+	char *buf = frame_before_hole();
+
+	open_both(0);
+	if (host == HOST_A) {
+		data_write(fd, 2 * STREAM_FRAME, 1, 0);
+		SYS(close(fd));
+		host_barrier();
+		return;
+	}
+	host_barrier();
+	CHECK_EQ(read(fd, buf, 2 * STREAM_FRAME), STREAM_FRAME);
+	data_check(buf, STREAM_FRAME, 1, 0);
+	CHECK_ERRNO(read(fd, buf + STREAM_FRAME, STREAM_FRAME), EFAULT);
+	data_read(fd, STREAM_FRAME, 1, STREAM_FRAME);
+	check_eof(fd);
+	SYS(close(fd));
+}
+
+TEST(write_counts_bytes_before_fault)
+{
+	char *buf = frame_before_hole();
+
+	open_both(0);
+	if (host == HOST_A) {
+		data_fill(buf, STREAM_FRAME, 1, 0);
+		CHECK_EQ(write(fd, buf, 2 * STREAM_FRAME), STREAM_FRAME);
+		CHECK_ERRNO(write(fd, buf + STREAM_FRAME, STREAM_FRAME), EFAULT);
+		data_write(fd, STREAM_FRAME, 1, STREAM_FRAME);
+	} else {
+		data_read(fd, 2 * STREAM_FRAME, 1, 0);
+	}
+	close_both();
+}
+
+TEST(empty_read_does_not_block, .seconds = 15)
+{
+	char byte;
+
+	open_both(0);
+	CHECK_EQ(read(fd, &byte, 0), 0);
+	close_both();
+}
+
+static struct uffdio_zeropage missing;
+static pid_t reader;
+static int uffd;
+
+static void write_missing_page(void)
+{
+	CHECK_EQ(write(fd, (void *)(uintptr_t)missing.range.start, 1), 1);
+}
+
+static void read_byte(void)
+{
+	char byte;
+
+	__atomic_store_n(&reader, gettid(), __ATOMIC_SEQ_CST);
+	CHECK_EQ(SYS(read(fd, &byte, 1)), 1);
+}
+
+/* A writer sits in a page fault, and so holds the lock, while there is data to read */
+TEST(nonblocking_read_waits_for_lock)
+{
+	struct uffdio_register region = { .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffdio_api api = { .api = UFFD_API };
+	pthread_t threads[2];
+	struct uffd_msg msg;
+
+	uffd = syscall(SYS_userfaultfd, O_CLOEXEC);
+	if (uffd < 0)
+		test_skip("needs userfaultfd: %m");
+	missing.range.len = getpagesize();
+	missing.range.start = (uintptr_t)alloc_pages(missing.range.len);
+	region.range = missing.range;
+	SYS(ioctl(uffd, UFFDIO_API, &api));
+	SYS(ioctl(uffd, UFFDIO_REGISTER, &region));
+
+	open_both(O_NONBLOCK);
+	data_write(fd, 1, 1, 0);
+	poll_wait(fd, POLLIN);
+
+	threads[0] = thread_start(write_missing_page);
+	CHECK_EQ(read(uffd, &msg, sizeof(msg)), sizeof(msg));
+	threads[1] = thread_start(read_byte);
+	WAIT_FOR(__atomic_load_n(&reader, __ATOMIC_SEQ_CST));
+	wait_blocked(reader, SYS_read);
+	SYS(ioctl(uffd, UFFDIO_ZEROPAGE, &missing));
+	thread_join(threads[0]);
+	thread_join(threads[1]);
+	close_both();
+}

@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Rails find themselves again when cables, controllers, modules and hosts come
+ * and go. These cases need the model, with two cables and its default profile.
+ */
+
+#include "lib/cable.h"
+#include "lib/trunk.h"
+
+#define PCI_DRIVER	"/sys/bus/pci/drivers/thunderbolt"
+
+static void plug_cable(unsigned int cable)
+{
+	if (host == HOST_A)
+		model("plug %u", cable);
+}
+
+static void pull_cable(unsigned int cable)
+{
+	if (host != HOST_A)
+		return;
+	defer_shell("usb4-model plug %u", cable);
+	model("pull %u", cable);
+}
+
+/* A case before this one may have left the hosts still discovering each other */
+static void begin(void)
+{
+	WAIT_FOR(model_counter("links") == 2);
+	need_cables(2);
+	host_barrier();
+}
+
+/* From no cable to two, with the trunk enabled before any is plugged in */
+TEST(late_cables, .model = true, .seconds = 120)
+{
+	int fd;
+
+	begin();
+	trunk_drop();
+	pull_cable(0);
+	pull_cable(1);
+	WAIT_FOR(!cable_count());
+	trunk_create(TRUNK);
+	trunk_set(TRUNK, "enable", "1");
+	trunk_wait_reason(TRUNK, "no-peer");
+	fd = trunk_open(TRUNK, O_RDWR);
+	host_barrier();
+
+	/* One cable has one rail, and thunderbolt-net beside it */
+	plug_cable(1);
+	check_stream_works(fd);
+	CHECK_EQ(trunk_info(fd).rails, 1);
+	WAIT_FOR(cable_service(trunk_get(TRUNK, "net_cable"), "network"));
+	net_up(cable_shared(0));
+	check_net_works();
+
+	/* The connection keeps its rails, and the next one gets the new ones */
+	plug_cable(0);
+	trunk_wait_rails(TRUNK, 3);
+	check_stream_works(fd);
+	CHECK_EQ(trunk_info(fd).rails, 1);
+	SYS(close(fd));
+	check_trunk_works(TRUNK, 3);
+	check_net_works();
+}
+
+/* Only host B has opened its end of a plain stream */
+TEST(peer_out_of_rings, .model = true, .seconds = 120)
+{
+	const char *cable, *device;
+
+	begin();
+	trunk_drop();
+	pull_cable(1);
+	WAIT_FOR(cable_count() == 1);
+	cable = cable_shared(0);
+	device = plain_stream_create(cable, TRUNK);
+	if (host == HOST_B)
+		SYS(open(device, O_RDONLY));
+	host_barrier();
+
+	/* Of host B's two pairs, one is taken and one is for thunderbolt-net */
+	trunk_create(TRUNK);
+	trunk_set(TRUNK, "enable", "1");
+	trunk_wait_reason(TRUNK, host == HOST_A ? "peer-out-of-rings" : "out-of-rings");
+}
+
+/* Pools get an error, and a reset goes on with the rails that are left */
+TEST(pull_under_pools, .model = true, .seconds = 120)
+{
+	struct pool pool;
+	int fd;
+
+	begin();
+	trunk_setup(.rails = 4);
+	fd = trunk_open(TRUNK, O_RDWR);
+	pool = pool_create(fd, TBTRUNK_POOL_KERNEL, MiB, POOL_BOTH);
+	check_pools_work(fd);
+	submit_one(fd, op_recv(&pool, 0, MiB, 0));
+	host_barrier();
+
+	pull_cable(0);
+	CHECK_EQ(reap_recv(fd).status, -ENOLINK);
+	CHECK_EQ(trunk_wait_ended(fd), ENOLINK);
+	trunk_wait_rails(TRUNK, 2);
+	host_barrier();
+	trunk_reset(fd);
+	check_pools_work(fd);
+	CHECK_EQ(trunk_info(fd).rails, 2);
+
+	/* The old pool has to be mapped for the controller that comes back */
+	plug_cable(0);
+	trunk_wait_rails(TRUNK, 4);
+	host_barrier();
+	trunk_reset(fd);
+	data_fill(pool.mem, MiB / 2, my_seed(1), 0);
+	submit_one(fd, op_recv(&pool, MiB / 2, MiB / 2, TBTRUNK_OP_EXACT));
+	submit_one(fd, op_send(&pool, 0, MiB / 2, 0));
+	CHECK_EQ(reap_recv(fd).status, 0);
+	CHECK_EQ(reap_send(fd).status, 0);
+	data_check(pool.mem + MiB / 2, MiB / 2, peer_seed(1), 0);
+	CHECK_EQ(trunk_info(fd).rails, 4);
+}
+
+/* read() and write() only pause, even while no cable is left */
+TEST(pull_under_stream, .model = true, .seconds = 120)
+{
+	const size_t part = 2 * MiB + 1;
+	int fd;
+
+	begin();
+	trunk_setup(.rails = 4, .reconnect_ms = 120000);
+	fd = trunk_open(TRUNK, O_RDWR);
+	data_write(fd, part, my_seed(1), 0);
+	pull_cable(0);
+	data_write(fd, part, my_seed(1), part);
+	data_read(fd, 2 * part, peer_seed(1), 0);
+	CHECK_EQ(trunk_info(fd).rails, 2);
+	host_barrier();
+
+	pull_cable(1);
+	trunk_wait_reason(TRUNK, "no-peer");
+	CHECK_EQ(poll_one(fd, POLLIN | POLLRDHUP, 0), 0);
+	host_barrier();
+	plug_cable(0);
+	data_write(fd, part, my_seed(1), 2 * part);
+	data_read(fd, part, peer_seed(1), 2 * part);
+}
+
+TEST(broken_link_is_not_eof, .model = true, .seconds = 120)
+{
+	char byte;
+	int fd;
+
+	begin();
+	trunk_setup(.reconnect_ms = 200);
+	fd = trunk_open(TRUNK, O_RDWR);
+	check_stream_works(fd);
+	data_write(fd, 5000, my_seed(1), 0);
+	SYS(fsync(fd));
+	host_barrier();
+
+	pull_cable(0);
+	pull_cable(1);
+	CHECK_EQ(trunk_wait_ended(fd), ENOLINK);
+	data_read(fd, 5000, peer_seed(1), 0);
+	CHECK_ERRNO(read(fd, &byte, 1), ENOLINK);
+	CHECK_ERRNO(write(fd, &byte, 1), ENOLINK);
+	CHECK(poll_one(fd, POLLIN, 0) & POLLERR);
+}
+
+/* Host B's domains swap their numbers under trunks that stay enabled */
+TEST(probe_order, .model = true, .seconds = 120)
+{
+	begin();
+	trunk_setup(.rails = 4);
+	if (host == HOST_B) {
+		char *pci[2] = { model("get c0.pci"), model("get c1.pci") };
+		bool first = file_exists(PCI_DRIVER "/%s/domain0", pci[0]);
+
+		for (unsigned int i = 0; i < 2; i++) {
+			defer_write(pci[i], PCI_DRIVER "/bind");
+			SYS(file_write(pci[i], PCI_DRIVER "/unbind"));
+		}
+		trunk_wait_reason(TRUNK, "no-peer");
+		SYS(file_write(pci[first], PCI_DRIVER "/bind"));
+		SYS(file_write(pci[!first], PCI_DRIVER "/bind"));
+		CHECK(file_exists(PCI_DRIVER "/%s/domain0", pci[first]));
+		trunk_wait_rails(TRUNK, 4);
+	}
+	host_barrier();
+	check_trunk_works(TRUNK, 4);
+}
+
+/* Host B loads its modules in each order, which renumbers its services on host A */
+TEST(module_order, .model = true, .seconds = 180)
+{
+	static const char * const modules[] = { "thunderbolt_stream", "thunderbolt_net" };
+	const char *cable, *services[2];
+
+	begin();
+	trunk_setup(.rails = 3, .leave_net = true);
+	cable = cable_shared(0);
+	if (host == HOST_B)
+		defer_shell("modprobe -a %s %s", modules[0], modules[1]);
+
+	for (unsigned int first = 0; first < 2; first++) {
+		if (host == HOST_B) {
+			trunk_drop();
+			shell("rmmod %s %s", modules[0], modules[1]);
+		} else {
+			trunk_wait_reason(TRUNK, "no-peer");
+			WAIT_FOR(!cable_service(cable, "network"));
+		}
+		for (unsigned int i = 0; i < 2; i++) {
+			host_barrier();
+			if (host == HOST_B)
+				shell("modprobe %s", modules[first ^ i]);
+			else
+				WAIT_FOR(cable_service(cable, first ^ i ? "network" : "stream"));
+		}
+		services[first] = cable_service(cable, "stream");
+
+		host_barrier();
+		if (host == HOST_B) {
+			trunk_create(TRUNK);
+			trunk_set(TRUNK, "enable", "1");
+		}
+		check_trunk_works(TRUNK, 3);
+		host_barrier();
+	}
+	if (host == HOST_A)
+		CHECK(strcmp(services[0], services[1]));
+}
+
+/* Host B loses power. Host A does nothing but open again. */
+TEST(peer_reboots, .model = true, .seconds = 300)
+{
+	char byte;
+	int fd;
+
+	if (restarted) {
+		trunk_create(TRUNK);
+		trunk_set(TRUNK, "enable", "1");
+		check_trunk_works(TRUNK, 3);
+		return;
+	}
+
+	begin();
+	trunk_setup(.rails = 3, .leave_net = true, .reconnect_ms = 1000);
+	fd = trunk_open(TRUNK, O_RDWR);
+	check_stream_works(fd);
+	if (host == HOST_B) {
+		host_recv();
+		model("power-cut");
+		pause();
+	}
+
+	peer_forget();
+	tell_peer();
+	CHECK_EQ(read(fd, &byte, 1), -1);
+	CHECK(errno == ENOLINK || errno == ETIMEDOUT);
+	SYS(close(fd));
+	peer_restart();
+	check_trunk_works(TRUNK, 3);
+}
