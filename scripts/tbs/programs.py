@@ -49,7 +49,7 @@ def header_flags(tree: Path | None = None) -> str:
 def _make(title: str, argv: util.Argv, result: Path) -> None:
     """Run make quietly, and show and keep the compiler's warnings."""
     log = util.step(title, ["make", "--silent", f"-j{util.jobs()}", *argv])
-    noise = ("  CC ", "Emit Tests", "make")
+    noise = ("  CC ", "Emit Tests", "Unable to get version", "**", "make")
     if "warning:" in log:
         (result / "warnings").write_text("".join(
             line for line in log.splitlines(True)

@@ -27,7 +27,7 @@ KUNIT = suites.Run("kunit", """
     for suite in *; do
         echo run >"$suite/run"
         cat "$suite/results"
-    done""")
+    done""", host_b="", options=("--no-programs",))
 
 Job = Callable[[str, Path | None], Tally]
 
@@ -73,7 +73,8 @@ def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
     return run_tap(name, [
         sys.executable, util.ROOT / "scripts/pair", "--kernels", run.kernels,
         "--timeout", str(run.seconds), *([f"--tree={tree}"] if tree else []),
-        *run.options, "--", run.host_a, run.host_b], HOST_A)
+        *run.options, "--", run.host_a,
+        *([run.host_b] if run.host_b else [])], HOST_A)
 
 
 def _no_runs(name: str, _tree: Path | None) -> Tally:

@@ -13,10 +13,11 @@ class Run:
 
     name: str
     host_a: str
+    # With no command for host B, host A boots alone.
     host_b: str = "true"
     # Further options of scripts/pair, such as ("--cables", "1").
     options: tuple[str, ...] = ()
-    kernels: str = "debug,debug"
+    kernels: str = "debug"
     seconds: int = 600
     host_c: str = ""
 
