@@ -25,7 +25,7 @@ static const char *run_victim(const char *environment)
 
 	SYS(readlink("/proc/self/exe", self, sizeof(self) - 1));
 	SYS(setenv("HERE", dirname(self), 1));
-	return shell("%s \"$HERE/framework_victim\"; echo exit $?", environment);
+	return shell("unset TB_TEST_STRICT; %s \"$HERE/framework_victim\"; echo exit $?", environment);
 }
 
 static void check_line(const char *output, const char *line)
@@ -58,4 +58,8 @@ TEST(no_peer, .hosts = 1)
 
 	check_line(output, "ok 8 unspoiled # SKIP no peer");
 	check_line(output, "exit 4");
+
+	output = run_victim("unset REMOTE_TYPE; TB_TEST_STRICT=1");
+	check_line(output, "not ok 8 unspoiled #  would skip: no peer");
+	check_line(output, "exit 1");
 }

@@ -37,6 +37,7 @@ LEADER = """\
 set -f
 read -r REMOTE_ARGS REMOTE2_ARGS <<<"$PAIR_PEER_ADDRS"
 export REMOTE_TYPE=tcp REMOTE_ARGS ${{REMOTE2_ARGS:+REMOTE2_ARGS}}
+export TB_TEST_STRICT=1
 status=0
 {programs}
 for peer in $PAIR_PEER_ADDRS; do twin_server --stop "$peer"; done

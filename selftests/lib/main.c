@@ -75,13 +75,26 @@ static const char *missing_peer(void)
 	return NULL;
 }
 
+static bool enabled(const char *variable)
+{
+	return *(getenv(variable) ?: "");
+}
+
+static void report(int verdict, const char *reason)
+{
+	if (verdict == KSFT_SKIP && enabled("TB_TEST_STRICT"))
+		ksft_test_result_code(KSFT_FAIL, test->name, "would skip: %s", reason);
+	else
+		ksft_test_result_code(verdict, test->name, "%s", reason);
+}
+
 static void run_case(struct session *s)
 {
 	const char *missing = missing_peer();
 	uint64_t start;
 
 	if (missing) {
-		ksft_test_result_code(KSFT_SKIP, test->name, "%s", missing);
+		report(KSFT_SKIP, missing);
 		return;
 	}
 	if (interrupted)
@@ -101,10 +114,10 @@ static void run_case(struct session *s)
 		link_say(&s->links[i], MSG_END, s->verdict, "");
 	if (s->verdict != KSFT_PASS) {
 		defer_run(true);
-		ksft_test_result_code(s->verdict, test->name, "%s", s->reason);
+		report(s->verdict, s->reason);
 		return;
 	}
-	if (getenv("TB_TEST_TIMES"))
+	if (enabled("TB_TEST_TIMES"))
 		ksft_print_msg("%s took %llu ms\n", test->name, (now_ns() - start) / NS_PER_MS);
 	ksft_test_result_pass("%s\n", test->name);
 }
