@@ -71,14 +71,10 @@ def _unit(name: str, _tree: Path | None) -> Tally:
 def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
     util.need_packages(suites.PACKAGES)
     return run_tap(name, [
-        sys.executable, util.ROOT / "scripts/pair", "--kernels", run.kernels,
-        "--timeout", str(run.seconds), *([f"--tree={tree}"] if tree else []),
-        *run.options, "--", run.host_a,
-        *([run.host_b] if run.host_b else [])], HOST_A)
-
-
-def _no_runs(name: str, _tree: Path | None) -> Tally:
-    return Tally(failed=[f"{name}: scripts/tbs/suites.py lists no runs"])
+        sys.executable, util.ROOT / "scripts/pair",
+        # run_kselftest.sh logs this at the level of a warning.
+        "--expect-log=kselftest: Running tests in ",
+        *([f"--tree={tree}"] if tree else []), *run.arguments()], HOST_A)
 
 
 def jobs() -> dict[str, Job]:
@@ -89,8 +85,6 @@ def jobs() -> dict[str, Job]:
     found["kunit"] = functools.partial(_pair, KUNIT)
     for run in suites.RUNS:
         found[f"selftests/{run.name}"] = functools.partial(_pair, run)
-    if not suites.RUNS:
-        found["selftests"] = _no_runs
     return found
 
 
