@@ -57,6 +57,24 @@ def selftests(name: str, programs: Sequence[str], *options: str,
 
 
 RUNS: tuple[Run, ...] = (
+    selftests("pools", [
+        "framework", "trunk_configfs",
+        "trunk_transfer -*_8_rails -1gib_* -36mb_[123]_*",
+        "trunk_wait", "trunk_connection", "trunk_args",
+        BY_SSH + "trunk_transfer_32 sizes_4_rails"]),
+    selftests("streams", [
+        "trunk_io -*36mb", "trunk_close", "trunk_programs", "trunk_rails",
+        "trunk_plug"]),
+    # What takes too long on the debug kernel, over crossed, unequal cables.
+    selftests("large", [
+        "trunk_transfer 36mb_[123]_* 1gib_*", "trunk_io *36mb",
+        "trunk_args_32", "trunk_rails weights_* *_enables_first net_first_* "
+        "rail_attributes"],
+        "--crossed", "--speed=20,40", "--memory=2G", kernels="patched"),
+    selftests("intel", ["trunk_transfer *_8_rails"], "--profile=intel",
+              kernels="patched"),
+    selftests("triangle", ["trunk_triangle"], hosts=3, kernels="patched"),
+    selftests("stock-peer", ["trunk_stock_peer"], kernels="debug,stock"),
 )
 
 # Debian packages that the commands need.
