@@ -7,9 +7,15 @@ from collections.abc import Iterable
 WARNING = 4
 LINE = re.compile(r"<(\d+)>(?:\[[^\]]*\])* ?(.*)")
 
-# The emulated firmware has no tunnelled ports to describe.
-HARMLESS = re.compile(r"device links to tunneled native ports are missing"
-                      r"|loading out-of-tree module taints kernel")
+HARMLESS = re.compile(
+    # The emulated firmware has no tunnelled ports to describe.
+    r"device links to tunneled native ports are missing"
+    # That is how the patched modules are built.
+    r"|loading out-of-tree module taints kernel"
+    # Routine, but printed at the highest level.
+    r"|reboot: (Restarting system|machine restart)"
+    # TCP says this of upstream's thunderbolt-net.
+    r"|thunderbolt\d+: Driver has suspect GRO implementation")
 # Bad at any level, and even while the kernel boots.
 REPORT = re.compile(r"\b(BUG|WARNING|Oops|UBSAN): |Kernel panic"
                     r"|blocked for more than|detected stalls?\b"

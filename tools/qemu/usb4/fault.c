@@ -59,10 +59,12 @@ static bool fault_applies(Usb4Fault *f, Usb4Router *s, Usb4Ring *r, int pdf)
 {
     unsigned options = kinds[f->kind].options;
 
+    if ((options & HAS_RING) && !r->nr) {
+        return false;
+    }
     return (f->controller < 0 || f->controller == s->index) &&
+           (f->ring < 0 || f->ring == r->nr) &&
            (!(options & HAS_DIR) || f->dir == r->dir) &&
-           (!(options & HAS_RING) || (f->ring < 0 ? r->nr : f->ring == r->nr) !=
-                                     0) &&
            (pdf < 0 || (f->pdfs & BIT(pdf)));
 }
 
@@ -302,7 +304,9 @@ void usb4_fault_clear(Usb4Panel *p)
         }
         for (unsigned nr = 0; nr < USB4_MAX_RINGS; nr++) {
             s->ring[USB4_TX][nr].hung = false;
+            s->ring[USB4_TX][nr].jammed = false;
             s->ring[USB4_TX][nr].run.starved = false;
+            s->ring[USB4_TX][nr].run.hold_until = 0;
         }
         s->irq.due |= s->irq.stale;
         s->irq.stale = 0;

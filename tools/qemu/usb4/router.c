@@ -357,6 +357,8 @@ static void path_write(Usb4Router *s, Usb4AdapterId id, unsigned offset,
         entry[1] &= ~PATH_PENDING;
         path_enabled(s, id, hop);
     }
+    /* The peer learns of the change before our driver has the reply. */
+    usb4_tunnel_receive(s);
 }
 
 /* Returns false if there is no such adapter or register. */

@@ -313,6 +313,7 @@ static bool tx_prepare(Usb4Router *s, Usb4Ring *r, int64_t now)
     case TX_READY:
     case TX_DISCARD:
         if (state == TX_READY && tx_fault_holds(s, r, now)) {
+            tx_blocked(s, r, TX_HELD);
             break;
         }
         r->run.clock = MAX(r->run.clock, r->run.busy ? now - CATCH_UP_NS : now);
@@ -457,7 +458,7 @@ static bool tx_teardown(Usb4Router *s, Usb4Ring *r, const char *what)
 void usb4_tunnel_tx_stopping(Usb4Router *s, Usb4Ring *r)
 {
     usb4_ring_stats(s, r)->dropped += usb4_ring_posted(r);
-    tx_teardown(s, r, "stopped");
+    r->jammed |= tx_teardown(s, r, "stopped");
 }
 
 void usb4_tunnel_out_enabled(Usb4Router *s, Usb4Ring *r)
@@ -471,9 +472,12 @@ void usb4_tunnel_out_enabled(Usb4Router *s, Usb4Ring *r)
 
 bool usb4_tunnel_out_disabling(Usb4Router *s, Usb4Ring *r)
 {
+    bool jammed = tx_teardown(s, r, "path disabled") || r->jammed;
+
+    r->jammed = false;
     r->path_torn_down = true;
     qemu_bh_schedule(s->bh);
-    return tx_teardown(s, r, "path disabled");
+    return jammed;
 }
 
 void usb4_tunnel_in_enabled(Usb4Router *s, unsigned hop)

@@ -180,6 +180,7 @@ typedef struct Usb4Ring {
     /* Since the host interface was reset */
     bool path_torn_down;
     bool hung;
+    bool jammed;                /* its path will not drain */
 } Usb4Ring;
 
 /* The receiving side of a HopID on the cable */

@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0-only
+"""Run scripts/pair on the stock kernel, for the model's and its own tests."""
+
+import re
+import shlex
+import subprocess
+import sys
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+PAIR = [sys.executable, HERE.parent / "pair", "--kernels=stock",
+        "--no-programs"]
+
+
+def pair(*args, cwd=None):
+    return subprocess.run([*PAIR, *args], cwd=cwd, capture_output=True,
+                          text=True, errors="replace")
+
+
+def script(name):
+    return f"bash {shlex.quote(str(HERE / 'model' / name))}"
+
+
+class Boot(unittest.TestCase):
+    """One run for a whole class. The guests print what they see as KEY=..."""
+
+    @classmethod
+    def boot(cls, *args, cwd=None):
+        cls.result = pair(*args, cwd=cwd)
+        cls.values = {f"{host}.{key}": value for host, key, value in re.findall(
+            r"^\[(\w)\] ([\w.-]+)=(.*)$", cls.result.stdout, re.M)}
+
+    def seen(self, key):
+        if key not in self.values:
+            self.fail(f"{key} was not reported\n{self.result.stderr}")
+        return self.values[key]
+
+    def check(self, key, expected):
+        self.assertEqual(self.seen(key), str(expected), key)
+
+    def check_passed(self):
+        self.assertEqual(self.result.returncode, 0, self.result.stderr)
