@@ -43,7 +43,7 @@ void kill_everything(void)
 	while (wait(NULL) > 0 || errno == EINTR);
 }
 
-static void __attribute__((noreturn)) exec_shell(const char *command)
+static void __noreturn exec_shell(const char *command)
 {
 	sigset_t none;
 
@@ -135,7 +135,7 @@ static int listen_for_requests(void)
 	return fd;
 }
 
-static void __attribute__((noreturn)) restart(bool force)
+static void __noreturn restart(bool force)
 {
 	if (!force)
 		kill_everything();

@@ -175,6 +175,8 @@ int main(void)
 	system_mount(setting("modules-dir"), getenv("PAIR_OUTPUT"));
 	system_network();
 	check(setrlimit(RLIMIT_MEMLOCK, &unlimited), "lift RLIMIT_MEMLOCK");
+	/* Nothing could wake the guest. This resumes once devices are asleep. */
+	write_file("/sys/power/pm_test", "platform");
 
 	write_file("/dev/kmsg", "<6>pair: booted\n");
 	meet("booted");

@@ -61,14 +61,17 @@ class Run:
                 if host.name == self.display.active and host.started:
                     host.send(Message.INPUT, keys)
 
+    def _on_resize(self, _number: int, _frame: object) -> None:
+        for host in self.hosts:
+            host.resize()
+
     def _tend_shells(self) -> None:
         if not isinstance(self.display, Shells):
             return
         if not self.display.raw and all(host.started for host in self.hosts):
             self.display.take_over()
             self._watch(0, self._on_keys)
-            signal.signal(signal.SIGWINCH, lambda *_: [
-                host.resize() for host in self.hosts])
+            signal.signal(signal.SIGWINCH, self._on_resize)
         for host in self.hosts:
             if host.ended:
                 self.display.ended(host.name)

@@ -7,15 +7,13 @@ from pathlib import Path
 from . import util
 
 GUEST = util.ROOT / "scripts/guest"
-CLIENT = util.ROOT / "tools/qemu/guest"
 PANEL_ABI = util.ROOT / "tools/qemu/usb4/panel-abi.h"
 
 # Static and in memory, so that they start without touching 9p.
 PROGRAMS = {
-    "init": [GUEST / "init.c", GUEST / "channel.c", GUEST / "command.c",
-             GUEST / "system.c", CLIENT / "panel.c"],
-    "bin/pair-barrier": [GUEST / "request.c"],
-    "bin/usb4-model": [CLIENT / "usb4-model.c", CLIENT / "panel.c"],
+    "init": ["init.c", "channel.c", "command.c", "system.c", "panel.c"],
+    "bin/pair-barrier": ["request.c"],
+    "bin/usb4-model": ["usb4-model.c", "panel.c"],
 }
 SCRIPTS = ("pair-expect-log", "pair-sshd")
 CFLAGS = ("-static", "-s", "-O2", "-Wall", "-Wextra", "-Werror",
@@ -36,8 +34,8 @@ def _fill(folder: Path) -> None:
     files = {f"bin/{name}": (GUEST / name).read_bytes() for name in SCRIPTS}
     with util.scratch() as scratch:
         for name, sources in PROGRAMS.items():
-            util.output(["gcc", *CFLAGS, "-I", CLIENT, "-o", scratch / "out",
-                         *sources])
+            util.output(["gcc", *CFLAGS, "-I", PANEL_ABI.parent,
+                         "-o", scratch / "out", *sources], cwd=GUEST)
             files[name] = (scratch / "out").read_bytes()
 
     entries = [_cpio_entry(1, "bin", stat.S_IFDIR | 0o755),
@@ -55,5 +53,5 @@ def _fill(folder: Path) -> None:
 
 def build() -> Path:
     """Return the initramfs, building it if need be."""
-    key = util.digest(GUEST, CLIENT, PANEL_ABI, Path(__file__))
+    key = util.digest(GUEST, PANEL_ABI, Path(__file__))
     return util.cached_dir("initramfs", key, _fill) / "initramfs"

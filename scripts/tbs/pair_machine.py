@@ -24,7 +24,8 @@ IOMMU_ARGS = {"on": "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
 KERNEL_ARGS = ("console=ttyS0,115200 console_msg_format=syslog loglevel=7 "
                "printk.devkmsg=on panic=0 oops=panic reboot=pci "
                "mitigations=off no_timer_check tsc=reliable "
-               "mem_sleep_default=s2idle no_console_suspend")
+               "mem_sleep_default=s2idle no_console_suspend "
+               "suspend.pm_test_delay=1")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,8 +28,9 @@ class Boot(unittest.TestCase):
     @classmethod
     def boot(cls, *args, cwd=None):
         cls.result = pair(*args, cwd=cwd)
-        cls.values = {f"{host}.{key}": value for host, key, value in re.findall(
-            r"^\[(\w)\] ([\w.-]+)=(.*)$", cls.result.stdout, re.M)}
+        lines = re.findall(r"^\[(\w)\] ([\w.-]+)=(.*)$", cls.result.stdout,
+                           re.M)
+        cls.values = {f"{host}.{key}": value for host, key, value in lines}
 
     def seen(self, key):
         if key not in self.values:

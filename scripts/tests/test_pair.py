@@ -86,6 +86,10 @@ class Triangle(Boot):
     def test_reboot_runs_the_command_again(self):
         self.check("C.boot2", "A")
 
+    def test_suspend_keeps_the_peer_and_the_files(self):
+        self.check("B.suspends", 1)
+        self.check("B.resumed", "A")
+
     def test_environment(self):
         self.check("B.names", "B 10.77.0.2 A C 10.77.0.1 10.77.0.3")
         self.check("B.text", AWKWARD)
@@ -176,12 +180,14 @@ class Endings(unittest.TestCase):
     def test_shells(self):
         terminal, theirs = pty.openpty()
         self.addCleanup(os.close, terminal)
-        with subprocess.Popen([*PAIR, "--shell", "--modules=", "--timeout=200"],
-                              stdin=theirs, stdout=theirs) as run:
+        argv = [*PAIR, "--shell", "--modules=", "--timeout=200"]
+        with subprocess.Popen(argv, stdin=theirs, stdout=theirs,
+                              stderr=theirs) as run:
             os.close(theirs)
             for awaited, keys in ((b"# ", b"echo $((6 * 7))$PAIR_HOST\r"),
                                   (b"42A", b"\x1decho $((6 * 7))$PAIR_HOST\r"),
-                                  (b"42B", b"exit\r"), (b"[host A", b"exit\r")):
+                                  (b"42B", b"exit\r"),
+                                  (b"[host A", b"exit\r")):
                 seen = b""
                 while awaited not in seen:
                     seen += os.read(terminal, 4096)

@@ -74,9 +74,9 @@ for run in 1 2; do
 	send a b c d e f g h i j
 	on A await tx.frames 10
 	on A usb4-model clear
-	on A printf z >&3
+	on A printf . >&3
 	if [ "$PAIR_HOST" = B ]; then
-		read -r -d z kept <&3
+		read -r -d . kept <&3
 		echo "seed$run=${kept//$'\n'/}"
 	fi
 done

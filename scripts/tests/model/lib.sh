@@ -3,7 +3,7 @@
 # Both hosts run the same script. "on" picks the host for one line.
 
 set -eu
-DEVICES=/sys/bus/thunderbolt/devices
+export DEVICES=/sys/bus/thunderbolt/devices
 
 on() {
 	if [ "$PAIR_HOST" = "$1" ]; then

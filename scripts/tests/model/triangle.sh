@@ -18,6 +18,11 @@ if [ "$PAIR_BOOT" = 1 ]; then
 	echo "text=$TEXT"
 	echo "to stderr" >/dev/stderr
 	echo "cpus=$(nproc)"
+	if [ "$PAIR_HOST" = B ]; then
+		echo mem >/sys/power/state
+		echo "suspends=$(</sys/power/suspend_stats/success)"
+		peers resumed
+	fi
 	pair-barrier
 	on C pair-reboot
 fi

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0-or-later
+// SPDX-License-Identifier: GPL-2.0-only
 /* Read the model's counters, pull its cables and arm its faults. */
 #include <stdio.h>
 #include <string.h>

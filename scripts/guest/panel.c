@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0-or-later
+// SPDX-License-Identifier: GPL-2.0-only
 /*
  * Talk to the model's panel. It is a PCI device of its own, so it answers
  * whatever state the controllers and their driver are in.
@@ -14,7 +14,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../usb4/panel-abi.h"
+#include "panel-abi.h"
 #include "panel.h"
 
 static union {
