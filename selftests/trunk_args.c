@@ -469,11 +469,11 @@ VARIANT(size_reset, struct_size, .arg = { TBTRUNK_IOC_RESET, 8 })
 
 /* mmap() */
 
-static bool maps(size_t len, int prot, int flags, uint64_t offset)
+static int try_map(size_t len, int prot, int flags, uint64_t offset)
 {
 	void *mem = mmap(NULL, len, prot, flags, fd, offset);
 
-	return mem != MAP_FAILED && !munmap(mem, len);
+	return mem == MAP_FAILED ? -1 : munmap(mem, len);
 }
 
 TEST(mmap_pool)
@@ -484,16 +484,16 @@ TEST(mmap_pool)
 
 	connect_trunk();
 	SYS(ioctl(fd, TBTRUNK_IOC_REGISTER, &reg));
-	CHECK(maps(POOL_SIZE, rw, MAP_SHARED, reg.mmap_offset));
-	CHECK(!maps(POOL_SIZE + SLOT, rw, MAP_SHARED, reg.mmap_offset));
-	CHECK(!maps(SLOT, rw, MAP_SHARED, reg.mmap_offset + SLOT));
-	CHECK(!maps(POOL_SIZE, rw, MAP_PRIVATE, reg.mmap_offset));
+	SYS(try_map(POOL_SIZE, rw, MAP_SHARED, reg.mmap_offset));
+	CHECK_ERRNO(try_map(POOL_SIZE + SLOT, rw, MAP_SHARED, reg.mmap_offset), EINVAL);
+	CHECK_ERRNO(try_map(SLOT, rw, MAP_SHARED, reg.mmap_offset + SLOT), EINVAL);
+	CHECK_ERRNO(try_map(POOL_SIZE, rw, MAP_PRIVATE, reg.mmap_offset), EINVAL);
 
 	mem = mmap(NULL, SLOT, rw, MAP_SHARED, fd, reg.mmap_offset);
 	CHECK(mem != MAP_FAILED);
 	CHECK(mremap(mem, SLOT, 2 * POOL_SIZE, MREMAP_MAYMOVE) == MAP_FAILED);
 	SYS(pool_unregister(fd, reg.pool));
-	CHECK(!maps(POOL_SIZE, rw, MAP_SHARED, reg.mmap_offset));
+	CHECK_ERRNO(try_map(POOL_SIZE, rw, MAP_SHARED, reg.mmap_offset), EINVAL);
 	check_pools_work(fd);
 }
 
@@ -502,8 +502,9 @@ TEST(mmap_status_page)
 	const size_t page = getpagesize();
 
 	connect_pool();
-	CHECK(!maps(page, PROT_READ | PROT_WRITE, MAP_SHARED, TBTRUNK_STATUS_OFFSET));
-	CHECK(!maps(2 * page, PROT_READ, MAP_SHARED, TBTRUNK_STATUS_OFFSET));
+	CHECK_ERRNO(try_map(page, PROT_READ | PROT_WRITE, MAP_SHARED, TBTRUNK_STATUS_OFFSET),
+		    EPERM);
+	CHECK_ERRNO(try_map(2 * page, PROT_READ, MAP_SHARED, TBTRUNK_STATUS_OFFSET), EINVAL);
 	CHECK_ERRNO(mprotect((void *)status_map(fd), page, PROT_READ | PROT_WRITE), EACCES);
 	check_pools_work(fd);
 }
@@ -520,6 +521,8 @@ static void check_ioctls_busy(void)
 	CHECK_ERRNO(pool_unregister(fd, 1), EBUSY);
 	CHECK_ERRNO(ioctl(fd, TBTRUNK_IOC_ENTER, &enter), EBUSY);
 	CHECK_ERRNO(ioctl(fd, TBTRUNK_IOC_RESET, &reset), EBUSY);
+	CHECK_ERRNO(try_map(SLOT, PROT_READ, MAP_SHARED, TBTRUNK_STATUS_OFFSET),
+		    (fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY ? EACCES : EBUSY);
 	CHECK_EQ(trunk_info(fd).error, 0);
 }
 

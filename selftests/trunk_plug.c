@@ -68,22 +68,26 @@ TEST(late_cables, .model = true, .seconds = 120)
 /* Only host B has opened its end of a plain stream */
 TEST(peer_out_of_rings, .model = true, .seconds = 120)
 {
-	const char *cable, *device;
+	const char *device;
+	int plain = -1;
 
 	begin();
 	trunk_drop();
 	pull_cable(1);
 	WAIT_FOR(cable_count() == 1);
-	cable = cable_shared(0);
-	device = plain_stream_create(cable, TRUNK);
+	device = plain_stream_create(cable_shared(0));
 	if (host == HOST_B)
-		SYS(open(device, O_RDONLY));
+		plain = SYS(open(device, O_RDONLY));
 	host_barrier();
 
 	/* Of host B's two pairs, one is taken and one is for thunderbolt-net */
 	trunk_create(TRUNK);
 	trunk_set(TRUNK, "enable", "1");
 	trunk_wait_reason(TRUNK, host == HOST_A ? "peer-out-of-rings" : "out-of-rings");
+	host_barrier();
+
+	close(plain);
+	check_trunk_works(TRUNK, 1);
 }
 
 /* Pools get an error, and a reset goes on with the rails that are left */
@@ -251,6 +255,7 @@ TEST(peer_reboots, .model = true, .seconds = 300)
 	trunk_setup(.rails = 3, .leave_net = true, .reconnect_ms = 1000);
 	fd = trunk_open(TRUNK, O_RDWR);
 	check_stream_works(fd);
+	SYS(fsync(fd));
 	if (host == HOST_B) {
 		host_recv();
 		model("power-cut");

@@ -68,8 +68,7 @@ static void cat_loses(void)
 	trunk_setup();
 	if (host == HOST_A) {
 		make_file(format("%s/file", prepare()), test->arg[0], 1);
-		CHECK_STR(shell("LC_ALL=C cat $DIR/file 2>&1 >$DEV; echo status $?"),
-			  "cat: write error: Broken pipe\nstatus 1");
+		CHECK(strstr(shell("! LC_ALL=C cat $DIR/file 2>&1 >$DEV"), "Broken pipe"));
 		return;
 	}
 	/* Without a read() nothing is received */

@@ -154,7 +154,7 @@ TEST(rail_attributes)
 
 	SYS(close(fd));
 	trunk_wait(ONE, "state", "ready");
-	CHECK_STR(rail_get(ONE, 0, "state"), "ready");
+	trunk_wait(ONE, "rail0/state", "ready");
 }
 
 /*
@@ -164,12 +164,13 @@ TEST(rail_attributes)
 static void weights(void)
 {
 	const unsigned int rails = test->arg[0], slots = 1000;
+	const unsigned int ring_rate = host == HOST_A ? 63 : 4;
 	double share[MAX_RAILS], total = 0;
 	int fd;
 
 	need_four_rings();
 	create_greedy(ONE, format("%u", rails));
-	trunk_set(ONE, "ring_rate", host == HOST_A ? "63" : "4");
+	trunk_set(ONE, "ring_rate", format("%u", ring_rate));
 	enable(ONE);
 	trunk_wait_rails(ONE, rails);
 	host_barrier();
@@ -181,7 +182,9 @@ static void weights(void)
 	for (unsigned int i = 0; i < rails; i++) {
 		const char *cable = format("%s", rail_get(ONE, i, "cable"));
 
-		share[i] = host == HOST_A ? (double)cable_speed(cable) / rails_on(ONE, cable) : 1;
+		/* 37 of a cable's 40 Gb/s are payload */
+		share[i] = cable_speed(cable) * 37.0 / 40 / rails_on(ONE, cable);
+		share[i] = share[i] < ring_rate ? share[i] : ring_rate;
 		total += share[i];
 	}
 	for (unsigned int i = 0; i < rails; i++) {
@@ -193,9 +196,9 @@ static void weights(void)
 			       rails_total(ONE, "tx_frames") - percent), 3);
 	}
 	if (host == HOST_A)
-		test_note("rail 0 has %lld%% on a cable of %s Gb/s",
+		test_note("rail 0 has %lld%% on a cable of %lld Gb/s",
 			  100 * rail_number(ONE, 0, "tx_frames") / rails_total(ONE, "tx_frames"),
-			  rail_get(ONE, 0, "speed"));
+			  rail_number(ONE, 0, "speed"));
 }
 
 VARIANT(weights_3_rails, weights, .arg = { 3 })
@@ -298,7 +301,7 @@ TEST(beside_plain_stream)
 
 	need_four_rings();
 	cable = cable_shared(0);
-	device = plain_stream_create(cable, ONE);
+	device = plain_stream_create(cable);
 	plain = SYS(open(device, O_RDWR));
 	check_plain_stream_works(plain);
 	CHECK(!file_exists("/sys/class/misc/%s/trunk", device + strlen("/dev/")));
@@ -312,24 +315,59 @@ TEST(beside_plain_stream)
 	data_write(fd, MiB, my_seed(1), 0);
 	check_plain_stream_works(plain);
 	data_read(fd, MiB, peer_seed(1), 0);
+	close(plain);
 }
 
 /* It is told that the rings are taken, not that memory is short */
 TEST(plain_stream_out_of_rings)
 {
 	const char *device;
+	int plain;
 
 	need_four_rings();
 	create_greedy(ONE, "4");
 	enable(ONE);
 	trunk_wait_rails(ONE, 4);
-	device = plain_stream_create(cable_shared(0), ONE);
+	device = plain_stream_create(cable_shared(0));
 	CHECK_ERRNO(open(device, O_RDWR), ENOSPC);
 	check_trunk_works(ONE, 4);
 
 	trunk_set(ONE, "enable", "0");
 	host_barrier();
-	check_plain_stream_works(SYS(open(device, O_RDWR)));
+	plain = SYS(open(device, O_RDWR));
+	check_plain_stream_works(plain);
+	close(plain);
+}
+
+/* Plain streams that are never opened hold every HopID of every cable */
+TEST(out_of_hopids)
+{
+	const char *dirs[2][32];
+
+	need_cables(2);
+	for (unsigned int n = 0; n < 2; n++) {
+		const char *cable = cable_shared(n);
+
+		for (unsigned int id = 9; id < 32; id++) {
+			dirs[n][id] = plain_stream_mkdir(cable, format("kselft%c%c", 'a' + host,
+								       'a' + id - 9));
+			/* It may be taken already, or past the adapter's last */
+			if (file_write(format("%u", id), "%s/in_hopid", dirs[n][id]))
+				SYS(rmdir(dirs[n][id]));
+		}
+	}
+	host_barrier();
+	create_greedy(ONE, "2");
+	enable(ONE);
+	trunk_wait(ONE, "reason", "out-of-hopids");
+	CHECK_STR(trunk_get(ONE, "state"), "waiting");
+	host_barrier();
+
+	for (unsigned int n = 0; n < 2; n++) {
+		for (unsigned int id = 9; id < 32; id++)
+			rmdir(dirs[n][id]);
+	}
+	check_trunk_works(ONE, 2);
 }
 
 /* The trunk leaves it where it is, on whichever cable that may be */

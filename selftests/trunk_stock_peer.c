@@ -46,7 +46,7 @@ TEST(plain_stream_and_network, .seconds = 120)
 	int fd;
 
 	net_up(cable);
-	fd = SYS(open(plain_stream_create(cable, TRUNK), O_RDWR));
+	fd = SYS(open(plain_stream_create(cable), O_RDWR));
 	check_net_works();
 	check_plain_stream_works(fd);
 
@@ -55,4 +55,5 @@ TEST(plain_stream_and_network, .seconds = 120)
 		trunk_drop();
 	check_plain_stream_works(fd);
 	check_net_works();
+	close(fd);
 }

@@ -13,8 +13,8 @@
 #include "trunk.h"
 
 #define NET_PORT	20405
-/* Away from thunderbolt-net's 8 and from both ends of the range */
-#define PLAIN_HOPID	"14"
+/* Thunderbolt-net has 8, and trunks start from the top */
+#define PLAIN_HOPID	"9"
 
 /* The last component of match @n, or NULL */
 static char *glob_name(const char *pattern, size_t n)
@@ -160,7 +160,7 @@ void check_net_works(void)
 	host_barrier();
 }
 
-const char *plain_stream_create(const char *cable, const char *name)
+const char *plain_stream_mkdir(const char *cable, const char *name)
 {
 	const char *group = format(CONFIGFS "/stream/%s", cable_service(cable, "stream"));
 
@@ -168,12 +168,24 @@ const char *plain_stream_create(const char *cable, const char *name)
 		defer_rmdir("%s", group);
 	SYS(mkdir(format("%s/%s", group, name), 0755));
 	defer_rmdir("%s/%s", group, name);
+	return format("%s/%s", group, name);
+}
+
+const char *plain_stream_create(const char *cable)
+{
+	const char *dir = plain_stream_mkdir(cable, "kselft");
+
+	/* Its protocol has no way to tell whether the peer is ready */
+	if (on_model()) {
+		defer_shell("usb4-model expect none");
+		model("expect unready-path empty-ring stopped-ring stuck-teardown");
+	}
 	/* Before either has HopIDs that the other would take as its defaults */
 	host_barrier();
-	SYS(file_write(PLAIN_HOPID, "%s/%s/in_hopid", group, name));
-	SYS(file_write(PLAIN_HOPID, "%s/%s/out_hopid", group, name));
+	SYS(file_write(PLAIN_HOPID, "%s/in_hopid", dir));
+	SYS(file_write(PLAIN_HOPID, "%s/out_hopid", dir));
 	host_barrier();
-	return format("/dev/tbstream%s", file_read("%s/%s/index", group, name));
+	return format("/dev/tbstream%s", file_read("%s/index", dir));
 }
 
 void check_plain_stream_works(int fd)

@@ -33,8 +33,10 @@ const char *net_address(enum host whose);
 /* Called on both hosts. Sends test data both ways over TCP. */
 void check_net_works(void);
 
-/* Called on both hosts. Gives the device of a new plain stream. */
-const char *plain_stream_create(const char *cable, const char *name);
+/* Gives the directory of a new plain stream. @name has at most 8 characters. */
+const char *plain_stream_mkdir(const char *cable, const char *name);
+/* Called on both hosts. Gives the device of a new one. Close it before the case ends. */
+const char *plain_stream_create(const char *cable);
 /* Called on both hosts */
 void check_plain_stream_works(int fd);
 
