@@ -12,6 +12,8 @@ from .series import File
 COLLECTION = "drivers/thunderbolt"
 SELFTESTS = "tools/testing/selftests"
 PACKAGES = ("gcc", "gcc-multilib", "libc6-dev", "make", "rsync")
+TOOL_PACKAGES = ("gcc", "libc6-dev", "libjson-c-dev", "libxxhash-dev", "make",
+                 "patch", "pkgconf")
 
 
 def _write(folder: Path, files: kernel.Sources) -> None:
@@ -21,6 +23,7 @@ def _write(folder: Path, files: kernel.Sources) -> None:
 
 def _exported_headers() -> Path:
     def fill(objects: Path) -> None:
+        util.need_packages(PACKAGES)
         util.step("Exporting the kernel's headers",
                   [*vmlinux.make(objects), "headers"], env=vmlinux.ENVIRONMENT)
 
@@ -94,10 +97,11 @@ def tools(tree: Path | None = None) -> Path | None:
     folder = util.ROOT / "tools"
     if not (folder / "Makefile").exists():
         return None
-    util.need_packages(PACKAGES)
+    util.need_packages(TOOL_PACKAGES)
     flags = header_flags(tree)
     files = {name: file for path in util.files_under(folder)
-             if not (name := str(path.relative_to(folder))).startswith("qemu/")
+             if not (name := str(path.relative_to(folder))).startswith(
+                 ("build/", "man/", "qemu/", "system/"))
              and (file := File.read(path))}
 
     def fill(result: Path) -> None:
