@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# libtbstream, the tbstream command, the examples and their test program.
+#
+#   O=DIR                 build there (default: build)
+#   KHDR_INCLUDES=FLAGS   find <linux/thunderbolt_trunk.h> with these flags
+#                         (default: take it out of ../patches)
+
+VERSION := 1.0.0
+SONAME := libtbstream.so.1
+
+O ?= build
+CFLAGS ?= -O2 -g
+PKG_CONFIG ?= pkg-config
+
+ifndef KHDR_INCLUDES
+UAPI := $(O)/include/linux/thunderbolt_trunk.h
+KHDR_INCLUDES := -I$(O)/include
+endif
+
+ALL_CFLAGS = -std=gnu11 -Wall -Wextra -Wmissing-prototypes -D_GNU_SOURCE \
+	-D_FILE_OFFSET_BITS=64 -Ilib $(KHDR_INCLUDES) -MMD -MP $(CPPFLAGS) $(CFLAGS)
+
+objects = $(patsubst %.c,$(O)/%.o,$(wildcard $(1)/*.c))
+STATIC := $(O)/libtbstream.a
+SHARED := $(O)/libtbstream.so.$(VERSION)
+EXAMPLES := $(patsubst examples/%.c,$(O)/bin/tbstream-%,$(wildcard examples/*.c))
+TESTS := $(patsubst tests/%.c,$(O)/bin/tbstream-test-%,$(wildcard tests/*.c))
+
+.PHONY: all product install clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: product $(EXAMPLES) $(TESTS)
+product: $(STATIC) $(SHARED) $(O)/bin/tbstream
+
+$(UAPI): $(sort $(wildcard ../patches/*.patch))
+	rm -f $@
+	mkdir -p $(@D)
+	awk '/^diff --git |^-- $$/ { ours = $$3 == "a/include/uapi/linux/$(@F)" } ours' \
+		$^ </dev/null | patch -s -p4 -d $(@D)
+	test -s $@
+
+$(O)/lib/%.o: ALL_CFLAGS += -fPIC -fno-semantic-interposition
+$(O)/cli/%.o: ALL_CFLAGS += -DVERSION='"$(VERSION)"' \
+	$(shell $(PKG_CONFIG) --cflags json-c libxxhash)
+
+$(O)/%.o: %.c Makefile | $(UAPI)
+	@mkdir -p $(@D) $(O)/bin
+	$(CC) $(ALL_CFLAGS) -c -o $@ $<
+
+$(STATIC): $(call objects,lib)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(SHARED): $(call objects,lib) lib/libtbstream.map
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -Wl,-soname,$(SONAME) -Wl,-z,defs \
+		-Wl,--version-script=lib/libtbstream.map -o $@ $(filter %.o,$^)
+	chmod 644 $@
+
+$(O)/bin/tbstream: $(call objects,cli) $(STATIC)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(shell $(PKG_CONFIG) --libs json-c)
+
+$(EXAMPLES): $(O)/bin/tbstream-%: $(O)/examples/%.o $(STATIC)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+
+$(TESTS): $(O)/bin/tbstream-test-%: $(O)/tests/%.o $(STATIC)
+	$(CC) $(CFLAGS) $(LDFLAGS) -pthread -o $@ $^
+
+# PREFIX, DESTDIR and the other directories reach the script as its environment.
+install: product
+	sh system/install.sh $(O) $(VERSION) $(SONAME)
+
+clean:
+	rm -rf $(addprefix $(O)/,bin cli examples include lib tests) $(STATIC) $(SHARED)
+
+-include $(wildcard $(O)/*/*.d)

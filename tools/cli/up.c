@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/* tbstream up and down */
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "config.h"
+#include "system.h"
+
+#define CONFIG_DIR	"/etc/tbstream"
+#define POLL_US		20000
+#define UDEV_PATIENCE	(3 * SEC)
+
+/* The settings come first among the options, and their key is their index */
+enum { OPT_WAIT = NR_SETTINGS, OPT_CONFIG, OPT_CHECK, OPT_FORCE, NR_OPTIONS };
+
+static __noreturn void change_failed(const char *name, const char *what, int error)
+{
+	if (error == EACCES || error == EPERM)
+		die(EXIT_DENIED, "only root can %s trunk \"%s\"", what, name);
+	die(error == EBUSY ? EXIT_BUSY : EXIT_FAILED, "cannot %s trunk \"%s\": %s", what, name,
+	    strerror(error));
+}
+
+static void load_driver(const char *name)
+{
+	char *argv[] = { "modprobe", "--quiet", "thunderbolt_stream", NULL };
+	pid_t pid;
+
+	if (exists(TRUNKS))
+		return;
+	if (geteuid())
+		change_failed(name, "load the driver for", EPERM);
+
+	if (!posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ) ||
+	    !posix_spawn(&pid, "/sbin/modprobe", NULL, NULL, argv, environ))
+		waitpid(pid, NULL, 0);
+	if (exists("/sys/module/thunderbolt_stream") && !exists(CONFIGFS "/thunderbolt"))
+		mount("configfs", CONFIGFS, "configfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
+
+	if (!exists(TRUNKS))
+		die(EXIT_NOT_UP, "the running driver has no trunks; run \"tbstream doctor\"");
+}
+
+static const char *attribute(const char *name, const char *key)
+{
+	return read_text(TRUNKS "/%s/%s", name, key);
+}
+
+static void set_attribute(const char *name, const char *key, const char *value)
+{
+	int fd = open(text(TRUNKS "/%s/%s", name, key), O_WRONLY | O_CLOEXEC);
+	int ret = fd < 0 ? -errno : write_all(fd, text("%s\n", value), strlen(value) + 1);
+
+	if (ret)
+		change_failed(name, text("set \"%s\" of", key), -ret);
+	close(fd);
+}
+
+static void refuse_if_in_use(const char *name)
+{
+	const char *users = device_users(text("/dev/tbstream%s", attribute(name, "index")));
+
+	if (*users || !strcmp(attribute(name, "state"), "connected"))
+		die(EXIT_BUSY, "trunk \"%s\" is in use%s%s; --force ends its connection", name,
+		    *users ? " by " : "", users);
+}
+
+/* Writes nothing if all is as wanted, so anyone can repeat the command */
+static void configure(const char *name, const char *values[NR_SETTINGS], bool force)
+{
+	bool enabled;
+
+	if (!exists(TRUNKS "/%s", name) && mkdir(text(TRUNKS "/%s", name), 0755) &&
+	    errno != EEXIST)
+		change_failed(name, "create", errno);
+	enabled = atoi(attribute(name, "enable"));
+
+	for (size_t i = 0; i < NR_SETTINGS; i++) {
+		if (!values[i] || !strcasecmp(values[i], attribute(name, settings[i].name)))
+			continue;
+
+		if (enabled && !force)
+			refuse_if_in_use(name);
+		if (enabled)
+			set_attribute(name, "enable", "0");
+		enabled = false;
+		set_attribute(name, settings[i].name, values[i]);
+	}
+
+	if (!enabled)
+		set_attribute(name, "enable", "1");
+}
+
+/* The node is root's alone until udev has applied its rules */
+static void wait_for_udev(const char *index)
+{
+	const char *number = read_text("/sys/class/misc/tbstream%s/dev", index);
+	__u64 deadline = deadline_in(UDEV_PATIENCE);
+
+	while (exists("/run/udev/control") && !exists("/run/udev/data/c%s", number) &&
+	       ms_until(deadline))
+		usleep(POLL_US);
+}
+
+static void wait_for_peer(const char *name, __u64 deadline)
+{
+	for (;; usleep(POLL_US)) {
+		const char *state = attribute(name, "state");
+
+		if (!strcmp(state, "ready") || !strcmp(state, "connected"))
+			return;
+		if (strcmp(state, "waiting"))
+			die(EXIT_NOT_UP, "trunk \"%s\" was taken down", name);
+		if (!ms_until(deadline))
+			die(EXIT_TIMEOUT, "trunk \"%s\" is up but still waiting: %s", name,
+			    reason_text(attribute(name, "reason")));
+		free_strings();
+	}
+}
+
+static const char *option_name(const struct setting *setting)
+{
+	char *name = text("%s", setting->name);
+
+	for (char *c = name; (c = strchr(c, '_'));)
+		*c = '-';
+	return name;
+}
+
+static const char *setting_option(const struct setting *setting, const char *value)
+{
+	const char *parsed = setting_parse(setting, value);
+
+	if (!parsed)
+		die_usage("--%s takes %s, not \"%s\"", option_name(setting),
+			  setting_expects(setting), printable(value));
+	return parsed;
+}
+
+static int up(int argc, char **argv)
+{
+	struct option options[NR_OPTIONS + 1] = {
+		[OPT_WAIT] = { "wait", optional_argument, NULL, OPT_WAIT },
+		[OPT_CONFIG] = { "config", required_argument, NULL, OPT_CONFIG },
+		[OPT_CHECK] = { "check", no_argument, NULL, OPT_CHECK },
+		[OPT_FORCE] = { "force", no_argument, NULL, OPT_FORCE },
+	};
+	const char *given[NR_SETTINGS] = {}, *values[NR_SETTINGS] = {};
+	bool wait = false, check = false, force = false;
+	const char *name, *config = NULL;
+	__u64 patience = NEVER;
+	int key;
+
+	for (key = 0; key < NR_SETTINGS; key++)
+		options[key] = (struct option) {
+			.name = option_name(&settings[key]),
+			.has_arg = settings[key].type == SETTING_SWITCH ? optional_argument :
+									  required_argument,
+			.val = key,
+		};
+
+	while ((key = next_option(argc, argv, options)) >= 0) {
+		if (key < NR_SETTINGS)
+			given[key] = setting_option(&settings[key], optarg ?: "yes");
+		if (key == OPT_WAIT && optarg)
+			patience = seconds_option("wait", optarg);
+		if (key == OPT_CONFIG)
+			config = optarg;
+		wait |= key == OPT_WAIT;
+		check |= key == OPT_CHECK;
+		force |= key == OPT_FORCE;
+	}
+	name = name_operand(argc, argv, 1, 1);
+
+	config_read(config ?: text(CONFIG_DIR "/%s.conf", name), !config, values);
+	for (size_t i = 0; i < NR_SETTINGS; i++) {
+		values[i] = given[i] ?: values[i];
+		if (check && values[i])
+			printf("%s = %s\n", settings[i].name, values[i]);
+	}
+	if (check)
+		return EXIT_OK;
+
+	load_driver(name);
+	configure(name, values, force);
+	wait_for_udev(attribute(name, "index"));
+	if (wait)
+		wait_for_peer(name, deadline_in(patience));
+
+	printf("/dev/tbstream%s\n", attribute(name, "index"));
+	return EXIT_OK;
+}
+
+static int down(int argc, char **argv)
+{
+	static const struct option options[] = { { "force", no_argument, NULL, 'f' }, {} };
+	bool force = false;
+	const char *name;
+
+	while (next_option(argc, argv, options) >= 0)
+		force = true;
+	name = name_operand(argc, argv, 1, 1);
+
+	if (!exists(TRUNKS "/%s", name))
+		return EXIT_OK;
+	if (!force)
+		refuse_if_in_use(name);
+	if (rmdir(text(TRUNKS "/%s", name)) && errno != ENOENT)
+		change_failed(name, "remove", errno);
+	return EXIT_OK;
+}
+
+const struct command up_command = {
+	.name = "up",
+	.operands = "NAME",
+	.summary = "Bring up a trunk, and print the path of its device",
+	.options =
+	"  --wait[=SECONDS]       return only once the peer's trunk has been found\n"
+	"  --all-rings[=no]       leave no ring to thunderbolt-net; needed on both hosts\n"
+	"  --peer HOST            join only this host\n"
+	"  --max-rails N          use at most N rails\n"
+	"  --credits[=no]         send only into buffers that the peer has reported\n"
+	"  --ring-rate GBPS       what one ring of this host can send\n"
+	"  --weights N,...        each rail's share of what this host sends\n"
+	"  --stripe-unit SLOTS    consecutive slots to send on one rail\n"
+	"  --ring-size N          descriptors in each ring\n"
+	"  --throttling NS        least time between the interrupts of a ring\n"
+	"  --reconnect-ms MS      how long read() and write() wait for a broken link\n"
+	"  --config FILE          read this in place of " CONFIG_DIR "/NAME.conf\n"
+	"  --check                print the settings and change nothing\n"
+	"  --force                change settings even if the trunk is in use\n",
+	.run = up,
+};
+
+const struct command down_command = {
+	.name = "down",
+	.operands = "NAME",
+	.summary = "Remove a trunk and give its rings back",
+	.options = "  --force                even if it is in use\n",
+	.run = down,
+};
