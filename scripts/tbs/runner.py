@@ -27,7 +27,9 @@ KUNIT = suites.Run("kunit", """
     for suite in *; do
         echo run >"$suite/run"
         cat "$suite/results"
-    done""", host_b="", options=("--no-programs",))
+    done""", host_b="", options=(
+    # KUnit goes by the clock, which runs on while a busy machine stalls us.
+    "--no-programs", "--expect-log=Test should be marked slow"))
 
 Job = Callable[[str, Path | None], Tally]
 
