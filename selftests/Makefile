@@ -2,6 +2,11 @@
 
 # Each program NAME is built from NAME.c and lib/
 TEST_GEN_PROGS += framework
+TEST_GEN_PROGS += stream_close
+TEST_GEN_PROGS += stream_compat
+TEST_GEN_PROGS += stream_config
+TEST_GEN_PROGS += stream_hotplug
+TEST_GEN_PROGS += stream_io
 TEST_GEN_PROGS += trunk_args
 TEST_GEN_PROGS += trunk_close
 TEST_GEN_PROGS += trunk_configfs

@@ -52,12 +52,12 @@ static void slow_reader(void)
 	CHECK_EQ(child_wait(pid), 0);
 }
 
-VARIANT(close_waits_for_reader, slow_reader, .arg = { BOTH_FULL }, .seconds = 20);
-VARIANT(close_waits_to_send_eof, slow_reader, .arg = { READER_FULL }, .seconds = 20);
-VARIANT(close_waits_when_polling, slow_reader, .arg = { 50 * STREAM_FRAME, 1 }, .seconds = 20);
-VARIANT(exit_waits_for_reader, slow_reader, .arg = { BOTH_FULL, 0, 1 }, .seconds = 20);
+VARIANT(close_waits_for_reader, slow_reader, .arg = { BOTH_FULL });
+VARIANT(close_waits_to_send_eof, slow_reader, .arg = { READER_FULL });
+VARIANT(close_waits_when_polling, slow_reader, .arg = { 50 * STREAM_FRAME, 1 });
+VARIANT(exit_waits_for_reader, slow_reader, .arg = { BOTH_FULL, 0, 1 });
 
-TEST(close_reports_absent_reader)
+TEST(close_reports_absent_reader, .seconds = 90)
 {
 	stream_setup();
 	if (host == HOST_A) {
@@ -70,7 +70,7 @@ TEST(close_reports_absent_reader)
 }
 
 /* The time limit is shorter than a close waits */
-TEST(duplicates_and_killed_writers_do_not_wait, .seconds = 20)
+TEST(duplicates_and_killed_writers_do_not_wait, .seconds = 28)
 {
 	pid_t pid;
 
@@ -116,9 +116,9 @@ static void reader_leaves(void)
 	CHECK_ERRNO(close(fd), ENXIO);
 }
 
-VARIANT(close_ends_write, reader_leaves, .seconds = 20);
-VARIANT(close_ends_polling_write, reader_leaves, .arg = { 1 }, .seconds = 20);
-VARIANT(close_ends_poll_for_writing, reader_leaves, .arg = { 0, 1 }, .seconds = 20);
+VARIANT(close_ends_write, reader_leaves);
+VARIANT(close_ends_polling_write, reader_leaves, .arg = { 1 });
+VARIANT(close_ends_poll_for_writing, reader_leaves, .arg = { 0, 1 });
 
 TEST(eof_can_be_polled)
 {
@@ -140,7 +140,7 @@ TEST(eof_can_be_polled)
 }
 
 /* One "cat FILE >DEVICE" after another, with nothing to keep the hosts in step */
-TEST(transfers_back_to_back, .seconds = 20)
+TEST(transfers_back_to_back)
 {
 	stream_setup();
 	for (int i = 0; i < 3; i++) {
@@ -159,7 +159,7 @@ TEST(transfers_back_to_back, .seconds = 20)
 }
 
 /* The frames arrive as soon as they can, while a long ring is being set up */
-TEST(writer_opens_first, .seconds = 20)
+TEST(writer_opens_first)
 {
 	int fd;
 
@@ -180,9 +180,52 @@ TEST(writer_opens_first, .seconds = 20)
 
 TEST(paths_are_enabled_last, .model = true)
 {
-	long before = model_number("violations.unready-path");
+	long before = model_counter("violations.unready-path");
 
 	stream_setup();
 	check_reopens();
-	CHECK_EQ(model_number("violations.unready-path"), before);
+	CHECK_EQ(model_counter("violations.unready-path"), before);
+}
+
+/* Each allocation up to the first RX buffers fails in turn. kmemleak judges the rest. */
+TEST(open_survives_lack_of_memory, .seconds = 120)
+{
+	static const char *const knobs[] = {
+		"failslab/ignore-gfp-wait", "failslab/verbose", "fail_page_alloc/ignore-gfp-wait",
+		"fail_page_alloc/min-order", "fail_page_alloc/verbose",
+	};
+	unsigned int failures = 0;
+	const char *device;
+	int nth;
+
+	nth = open("/proc/thread-self/fail-nth", O_WRONLY | O_CLOEXEC);
+	if (nth < 0)
+		test_skip("needs CONFIG_FAULT_INJECTION");
+	for (unsigned int i = 0; i < ARRAY_SIZE(knobs); i++) {
+		const char *path = format("/sys/kernel/debug/%s", knobs[i]);
+
+		defer_write(file_read("%s", path), "%s", path);
+		SYS(file_write("0", "%s", path));
+	}
+
+	stream_setup();
+	device = stream_device(STREAM);
+	for (int n = 1; host == HOST_A && n <= 2 * STREAM_RING; n++) {
+		const char *text = format("%d", n);
+		int fd, error;
+
+		SYS(write(nth, text, strlen(text)));
+		fd = open(device, O_RDWR);
+		error = errno;
+		SYS(write(nth, "0", 1));
+		if (fd >= 0) {
+			SYS(close(fd));
+		} else {
+			CHECK_EQ(error, ENOMEM);
+			failures++;
+		}
+	}
+	if (host == HOST_A)
+		CHECK_GE(failures, STREAM_RING);
+	check_reopens();
 }

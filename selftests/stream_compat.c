@@ -34,7 +34,7 @@ VARIANT(a_to_b_polling, transfer, .arg = { HOST_A, 1 });
 VARIANT(b_to_a_polling, transfer, .arg = { HOST_B, 1 });
 
 /* The hosts take turns, opening anew each time, and neither tells the other when */
-TEST(request_and_reply, .seconds = 30)
+TEST(request_and_reply)
 {
 	stream_setup();
 	for (unsigned int turn = 0; turn < 4; turn++) {

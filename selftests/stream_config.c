@@ -78,7 +78,7 @@ TEST(rmdir_withdraws_offer)
 	}
 }
 
-TEST(rmdir_ends_open_stream, .seconds = 20)
+TEST(rmdir_ends_open_stream)
 {
 	int fd;
 
@@ -146,5 +146,45 @@ static void early_open(void)
 	CHECK_EQ(child_wait(pid), 0);
 }
 
-VARIANT(early_open_waits_alone, early_open, .seconds = 20);
-VARIANT(early_open_ends_with_rmdir, early_open, .arg = { 1 }, .seconds = 20);
+VARIANT(early_open_waits_alone, early_open);
+VARIANT(early_open_ends_with_rmdir, early_open, .arg = { 1 });
+
+static bool stop_churning;
+
+static void churn(void)
+{
+	const char *parent = stream_dir(""), *dir = stream_dir(OTHER);
+
+	while (!__atomic_load_n(&stop_churning, __ATOMIC_SEQ_CST)) {
+		SYS(mkdir(parent, 0755));
+		SYS(mkdir(dir, 0755));
+		SYS(rmdir(dir));
+		SYS(rmdir(parent));
+	}
+}
+
+/* As a udev rule would. The verdict on a lost race is in the kernel log. */
+TEST(mkdir_races_with_probe, .seconds = 120)
+{
+	stream_setup();
+	if (host == HOST_B) {
+		pthread_t thread;
+
+		SYS(rmdir(stream_dir(STREAM)));
+		SYS(rmdir(stream_dir("")));
+		stream_unbind();
+		thread = thread_start(churn);
+		for (int i = 0; i < 100; i++) {
+			stream_bind();
+			SYS(file_write(stream_group(), STREAM_DRIVER "/unbind"));
+		}
+		__atomic_store_n(&stop_churning, true, __ATOMIC_SEQ_CST);
+		thread_join(thread);
+		stream_bind();
+	} else {
+		SYS(rmdir(stream_dir(STREAM)));
+	}
+	host_barrier();
+	stream_setup();
+	check_reopens();
+}

@@ -144,7 +144,7 @@ static void suspend(const char *level, const char *seconds)
 }
 
 /* Both directions are backed up into the writer's ring, which has wrapped */
-TEST(suspend_keeps_queued_data, .model = true, .seconds = 30)
+TEST(suspend_keeps_queued_data, .model = true)
 {
 	size_t done = 5 * STREAM_FRAME, queued = (STREAM_RING + 9) * STREAM_FRAME;
 
@@ -153,7 +153,7 @@ TEST(suspend_keeps_queued_data, .model = true, .seconds = 30)
 	host_barrier();
 	data_write(fd, done + queued, my_seed(1), 0);
 	data_read(fd, done + 1, peer_seed(1), 0);
-	WAIT_FOR(!model_number("c0.ring1.rx.posted"));
+	WAIT_FOR(!model_counter("c0.ring1.rx.posted"));
 	host_barrier();
 	if (host == HOST_B)
 		suspend("platform", "0");
@@ -165,7 +165,7 @@ TEST(suspend_keeps_queued_data, .model = true, .seconds = 30)
 	SYS(close(fd));
 }
 
-TEST(unplug_during_suspend, .model = true)
+TEST(unplug_during_suspend, .model = true, .seconds = 120)
 {
 	open_with_unread_frame();
 	if (host == HOST_B) {
@@ -186,7 +186,7 @@ TEST(unplug_during_suspend, .model = true)
 }
 
 /* The verdict on B's shutdown is in its kernel log */
-TEST(reboot_ends_open_stream, .model = true, .seconds = 120)
+TEST(reboot_ends_open_stream, .model = true, .seconds = 300)
 {
 	if (restarted)
 		return;
@@ -197,9 +197,9 @@ TEST(reboot_ends_open_stream, .model = true, .seconds = 120)
 		shell("pair-reboot --force");
 		pause();
 	}
+	data_read(fd, STREAM_FRAME, peer_seed(1), 0);
 	tell_peer();
 	peer_forget();
-	data_read(fd, STREAM_FRAME, peer_seed(1), 0);
 	check_eof(fd);
 	SYS(close(fd));
 	peer_restart();

@@ -50,7 +50,7 @@ static void damaged_frame(void)
 VARIANT(crc_error_is_reported, damaged_frame, .data = "crc", .model = true);
 VARIANT(overrun_is_reported, damaged_frame, .data = "overrun", .model = true);
 
-TEST(damaged_close_wakes_reader, .model = true, .seconds = 20)
+TEST(damaged_close_wakes_reader, .model = true)
 {
 	char byte;
 
@@ -114,7 +114,7 @@ TEST(write_counts_bytes_before_fault)
 	close_both();
 }
 
-TEST(empty_read_does_not_block, .seconds = 15)
+TEST(empty_read_does_not_block)
 {
 	char byte;
 

@@ -56,25 +56,45 @@ def selftests(name: str, programs: Sequence[str], *options: str,
                seconds, host_c=twin if hosts == 3 else "")
 
 
+# Such cables need no lane bonding, which takes 4 s and gives up on a host
+# that is short of processor time.
+GEN4 = "--speed=80"
+
 RUNS: tuple[Run, ...] = (
     selftests("pools", [
         "framework", "trunk_configfs",
         "trunk_transfer -*_8_rails -1gib_* -36mb_[123]_*",
         "trunk_wait", "trunk_connection", "trunk_args",
-        BY_SSH + "trunk_transfer_32 sizes_4_rails"]),
+        BY_SSH + "trunk_transfer_32 sizes_4_rails"], GEN4),
     selftests("streams", [
         "trunk_io -*36mb", "trunk_close", "trunk_programs", "trunk_rails",
-        "trunk_plug"]),
+        "trunk_plug"], GEN4),
     # What takes too long on the debug kernel, over crossed, unequal cables.
     selftests("large", [
         "trunk_transfer 36mb_[123]_* 1gib_*", "trunk_io *36mb",
         "trunk_args_32", "trunk_rails weights_* *_enables_first net_first_* "
         "rail_attributes"],
         "--crossed", "--speed=20,40", "--memory=2G", kernels="patched"),
-    selftests("intel", ["trunk_transfer *_8_rails"], "--profile=intel",
+    selftests("intel", ["trunk_transfer *_8_rails"], "--profile=intel", GEN4,
               kernels="patched"),
-    selftests("triangle", ["trunk_triangle"], hosts=3, kernels="patched"),
-    selftests("stock-peer", ["trunk_stock_peer"], kernels="debug,stock"),
+    selftests("triangle", ["trunk_triangle"], GEN4, hosts=3,
+              kernels="patched"),
+    selftests("stock-peer", ["trunk_stock_peer"], GEN4,
+              kernels="debug,stock"),
+    # Plain streams have no handshake, so they do send to absent readers.
+    selftests("plain", [
+        "stream_close -transfers_back_to_back", "stream_io", "stream_config",
+        "stream_hotplug -reboot_*"],
+        "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
+        "stopped-ring,stuck-teardown,unready-path",
+        "--expect-log=tbstream: |HopID .* is not available|failed to send "
+        "XDomain response|failed to reach state|lost during suspend"),
+    # Reopening relies on delays that the debug kernel can overrun.
+    selftests("plain-stock-peer", [
+        "stream_compat", "stream_close transfers_back_to_back",
+        "stream_hotplug reboot_*"],
+        "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
+        "stopped-ring,stuck-teardown,unready-path", kernels="stock,patched"),
 )
 
 # Debian packages that the commands need.

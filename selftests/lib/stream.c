@@ -8,8 +8,6 @@
 
 #include "stream.h"
 
-#define DRIVER		"/sys/bus/thunderbolt/drivers/thunderbolt_stream"
-
 static const char *group;
 
 static const char *find_service(void)
@@ -36,7 +34,7 @@ const char *stream_wait_service(void)
 
 	WAIT_FOR((name = find_service()));
 	/* This fails, but only once the probe has finished */
-	file_write(name, DRIVER "/bind");
+	file_write(name, STREAM_DRIVER "/bind");
 	return name;
 }
 
@@ -100,13 +98,13 @@ int stream_open(int flags)
 
 void stream_unbind(void)
 {
-	defer_write(group, DRIVER "/bind");
-	SYS(file_write(group, DRIVER "/unbind"));
+	defer_write(group, STREAM_DRIVER "/bind");
+	SYS(file_write(group, STREAM_DRIVER "/unbind"));
 }
 
 void stream_bind(void)
 {
-	SYS(file_write(group, DRIVER "/bind"));
+	SYS(file_write(group, STREAM_DRIVER "/bind"));
 }
 
 void check_eof(int fd)
@@ -127,9 +125,4 @@ void check_reopens(void)
 	data_read(fd, STREAM_FRAME + 1, peer_seed(99), 0);
 	host_barrier();
 	SYS(close(fd));
-}
-
-long model_number(const char *key)
-{
-	return atol(model("get %s", key));
 }

@@ -6,10 +6,10 @@
 #ifndef TB_SELFTEST_STREAM_H
 #define TB_SELFTEST_STREAM_H
 
-#include "test.h"
+#include "cable.h"
 
 #define STREAMS		"/sys/kernel/config/thunderbolt/stream"
-#define TB_DEVICES	"/sys/bus/thunderbolt/devices"
+#define STREAM_DRIVER	"/sys/bus/thunderbolt/drivers/thunderbolt_stream"
 
 /* What stream_setup() makes */
 #define STREAM		"test"
@@ -41,6 +41,5 @@ void stream_bind(void);
 void check_eof(int fd);
 /* Both hosts open STREAM, exchange data and close it */
 void check_reopens(void);
-long model_number(const char *key);
 
 #endif
