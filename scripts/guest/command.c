@@ -43,7 +43,8 @@ void kill_everything(void)
 	while (wait(NULL) > 0 || errno == EINTR);
 }
 
-static void __noreturn exec_shell(const char *command)
+[[gnu::noreturn]]
+static void exec_shell(const char *command)
 {
 	sigset_t none;
 
@@ -135,7 +136,8 @@ static int listen_for_requests(void)
 	return fd;
 }
 
-static void __noreturn restart(bool force)
+[[gnu::noreturn]]
+static void restart(bool force)
 {
 	if (!force)
 		kill_everything();

@@ -5,9 +5,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define __noreturn	__attribute__((__noreturn__))
-#define __printf(a, b)	__attribute__((__format__(__printf__, a, b)))
-
 #define INIT_SOCKET	"/run/pair/socket"
 #define MESSAGE_MAX	(256 * 1024)
 #define BARRIER_MAX	200
@@ -46,7 +43,8 @@ int channel_open(void);
 void channel_send(enum message type, const void *data, size_t len);
 void channel_send_text(enum message type, const char *text);
 enum message channel_receive(char **data, size_t *len);
-void __noreturn __printf(1, 2) die(const char *format, ...);
+[[gnu::noreturn, gnu::format(printf, 1, 2)]]
+void die(const char *format, ...);
 void check(int result, const char *what);
 
 /* system.c */

@@ -18,7 +18,7 @@
 #define KMEMLEAK	"/sys/kernel/debug/kmemleak"
 #define MAX_SETTINGS	16
 #define MAX_MODULES	32
-#define DISCOVERY_SECONDS	60
+#define DISCOVERY_SECONDS	180
 
 /* kmemleak reports no object that is younger than 5 s. */
 #define LEAK_AGE_SECONDS	6
@@ -175,6 +175,9 @@ int main(void)
 	system_mount(setting("modules-dir"), getenv("PAIR_OUTPUT"));
 	system_network();
 	check(setrlimit(RLIMIT_MEMLOCK, &unlimited), "lift RLIMIT_MEMLOCK");
+	/* A scan takes seconds, which no test should lose at a random moment. */
+	if (!access(KMEMLEAK, F_OK))
+		write_file(KMEMLEAK, "scan=off");
 	/* Nothing could wake the guest. This resumes once devices are asleep. */
 	write_file("/sys/power/pm_test", "platform");
 

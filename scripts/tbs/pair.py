@@ -16,6 +16,8 @@ from .pair_terminal import SWITCH_KEY, Display, Shells
 
 # Once a command has failed, the others may be waiting for it in vain.
 GRACE_SECONDS = 30
+# The least time for killing what is left, and for the leak scans.
+FINISH_SECONDS = 180
 # For a backtrace to finish.
 LAST_WORDS_SECONDS = 2
 
@@ -116,9 +118,10 @@ class Run:
 
     def complete(self) -> list[str]:
         """Run to the end, and return what was wrong beyond any one host."""
-        limit = self.deadline, self.overdue
+        limit = self.deadline
         if self._until(lambda host: host.ended):
-            self.deadline, self.overdue = limit
+            self.deadline = max(limit, time.monotonic() + FINISH_SECONDS)
+            self.overdue = "the commands ended, but the final checks did not"
             for host in self.hosts:
                 host.send(Message.FINISH)
             if self._until(lambda host: host.judged):

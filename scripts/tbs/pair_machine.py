@@ -65,6 +65,8 @@ class Machine:
             parts.qemu.binary, "-name", f"pair-{host.name}", "-nodefaults",
             "-no-user-config", "-display", "none", "-L", parts.qemu.firmware,
             "-machine", "q35,sata=off,smbus=off,i8042=off",
+            # Less AML, which the debug kernel is slow to interpret.
+            "-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off",
             "-accel", "tcg,thread=multi,tb-size=256",
             "-cpu", "Nehalem,+rdrand,+x2apic", "-smp", str(host.cpus),
             "-m", f"{host.memory_mib}M", "-d", "guest_errors",
