@@ -25,7 +25,8 @@ static const char *run_victim(const char *environment)
 
 	SYS(readlink("/proc/self/exe", self, sizeof(self) - 1));
 	SYS(setenv("HERE", dirname(self), 1));
-	return shell("unset TB_TEST_STRICT; %s \"$HERE/framework_victim\"; echo exit $?", environment);
+	return shell("unset TB_TEST_STRICT; %s \"$HERE/framework_victim\"; echo exit $?",
+		     environment);
 }
 
 static void check_line(const char *output, const char *line)

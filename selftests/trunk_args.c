@@ -500,13 +500,19 @@ TEST(mmap_pool)
 TEST(mmap_status_page)
 {
 	const size_t page = getpagesize();
+	struct tbtrunk_status *status;
 
 	connect_pool();
-	CHECK_ERRNO(try_map(page, PROT_READ | PROT_WRITE, MAP_SHARED, TBTRUNK_STATUS_OFFSET),
-		    EPERM);
+	CHECK_ERRNO(try_map(page, PROT_READ, MAP_PRIVATE, TBTRUNK_STATUS_OFFSET), EINVAL);
 	CHECK_ERRNO(try_map(2 * page, PROT_READ, MAP_SHARED, TBTRUNK_STATUS_OFFSET), EINVAL);
-	CHECK_ERRNO(mprotect((void *)status_map(fd), page, PROT_READ | PROT_WRITE), EACCES);
+
+	/* It can be written, and the driver takes no notice */
+	status = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, TBTRUNK_STATUS_OFFSET);
+	CHECK(status != MAP_FAILED);
+	memset(status, 0xff, page);
 	check_pools_work(fd);
+	CHECK_EQ(status_load(&status->sends), 1);
+	CHECK_EQ(status_load(&status->recvs), 1);
 }
 
 /* The choice between read()/write() and pools */

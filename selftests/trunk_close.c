@@ -6,9 +6,8 @@
 #include "lib/trunk.h"
 
 #define POLL_ALL	(POLLIN | POLLOUT | POLLRDHUP)
-#define BUFFER		(8 * MiB)
 /* More than the buffers of both hosts can hold */
-#define FLOOD		(2 * BUFFER + MiB)
+#define FLOOD		(2 * WRITE_BUFFER)
 #define SMALL		100001
 
 static int fd;
@@ -178,11 +177,11 @@ TEST(slow_reader)
 	open_deaf_reader();
 	if (host == HOST_B) {
 		host_recv();
-		data_read(fd, BUFFER, 1, 0);
+		data_read(fd, WRITE_FITS, 1, 0);
 		read_eof();
 		return;
 	}
-	data_write(fd, BUFFER, 1, 0);
+	data_write(fd, WRITE_FITS, 1, 0);
 	helper = when_blocked(SYS_close, dawdle);
 	SYS(close(fd));
 	thread_join(helper);
@@ -220,6 +219,7 @@ TEST(stalled_reader)
 TEST(fsync_waits_for_delivery)
 {
 	pthread_t helper;
+	char byte;
 
 	trunk_setup();
 	open_deaf_reader();
@@ -230,7 +230,7 @@ TEST(fsync_waits_for_delivery)
 		/* Whatever becomes of the writer now, the data is here */
 		trunk_set(TRUNK, "enable", "0");
 		data_read(fd, SMALL - 1, 1, 1);
-		CHECK_ERRNO(read(fd, &helper, 1), ENETDOWN);
+		CHECK_ERRNO(read(fd, &byte, 1), ENETDOWN);
 		return;
 	}
 	data_write(fd, SMALL, 1, 0);
@@ -255,7 +255,10 @@ static void loss_reported(void)
 		return;
 	}
 
-	data_write(fd, call == SYS_write ? BUFFER : SMALL, 1, 0);
+	if (call == SYS_write)
+		write_until_full(fd, 1);
+	else
+		data_write(fd, SMALL, 1, 0);
 	helper = when_blocked(call, tell_peer);
 	if (call == SYS_write)
 		CHECK_ERRNO(write(fd, "x", 1), EPIPE);

@@ -103,6 +103,7 @@ TEST(peer_closes)
 	connect_pool();
 	if (host == HOST_B) {
 		data_fill(pool.mem, MiB, 1, 0);
+		host_recv();
 		submit_one(fd, op_send(&pool, 0, MiB, 0));
 		CHECK_EQ(reap_send(fd).status, 0);
 		SYS(close(fd));
@@ -112,6 +113,7 @@ TEST(peer_closes)
 	ops[0] = op_recv(&pool, 0, MiB, 0);
 	ops[1] = op_recv(&pool, MiB, SLOT, TBTRUNK_OP_EXACT | TBTRUNK_OP_UNSIGNALED);
 	submit(fd, ops, 2);
+	tell_peer();
 	check_done(reap_recv(fd), ops[0], MiB);
 	data_check(pool.mem, MiB, 1, 0);
 	check_failed(reap_recv(fd), ops[1], EPIPE);
@@ -130,6 +132,34 @@ TEST(peer_closes_with_sends_outstanding)
 	}
 	check_ended(ECONNRESET);
 }
+
+/* Half a message is no orderly end, for pools or for read() */
+static void closes_mid_message(void)
+{
+	char buf[4 * SLOT];
+	ssize_t n;
+
+	trunk_setup();
+	if (host == HOST_B) {
+		open_pool();
+		submit_one(fd, op_send(&pool, 0, 3 * SLOT, TBTRUNK_OP_MORE));
+		CHECK_EQ(reap_send(fd).status, 0);
+		SYS(close(fd));
+	} else if (test->arg[0]) {
+		fd = trunk_open(TRUNK, O_RDONLY);
+		while ((n = read(fd, buf, sizeof(buf))) > 0)
+			;
+		CHECK_ERRNO(n, ECONNRESET);
+	} else {
+		open_pool();
+		submit_one(fd, op_recv(&pool, 0, MiB, 0));
+		check_failed(reap_recv(fd), op_recv(&pool, 0, MiB, 0), ECONNRESET);
+		CHECK_EQ(trunk_info(fd).received, 0);
+	}
+}
+
+VARIANT(peer_closes_mid_message, closes_mid_message, .arg = { false })
+VARIANT(peer_closes_mid_message_to_reader, closes_mid_message, .arg = { true })
 
 /* After a failure the counts tell where to carry on */
 TEST(final_counts)

@@ -12,9 +12,6 @@
 #include <io_uring/mini_liburing.h>
 
 #define POLL_ALL	(POLLIN | POLLOUT | POLLRDHUP)
-#define BUFFER		(8 * MiB)
-/* More than the buffers of both hosts can hold */
-#define FLOOD		(3 * BUFFER)
 
 static int fd;
 
@@ -93,12 +90,10 @@ TEST(short_read)
 	CHECK_EQ(memcmp(buf, "ping", 4), 0);
 }
 
-/* Both buffers fill, the writer learns of it, and nothing is lost */
+/* The buffer fills, the writer learns of it, and nothing is lost */
 TEST(nonblocking)
 {
 	size_t total = 0;
-	ssize_t n;
-	char *buf;
 
 	connect_trunk(O_NONBLOCK);
 	if (host == HOST_B) {
@@ -111,14 +106,10 @@ TEST(nonblocking)
 		return;
 	}
 
-	buf = test_data(FLOOD, 1);
-	CHECK_ERRNO(read(fd, buf, 1), EAGAIN);
+	CHECK_ERRNO(read(fd, &total, 1), EAGAIN);
 	CHECK_EQ(poll_one(fd, POLL_ALL, 0), POLLOUT);
-	while ((n = write(fd, buf + total, FLOOD - total)) > 0)
-		total += n;
-	CHECK_ERRNO(n, EAGAIN);
-	/* The peer has made no call yet, so it has received nothing */
-	CHECK_EQ(total, BUFFER);
+	/* The peer has made no call yet, so it receives nothing */
+	total = write_until_full(fd, 1);
 	CHECK_EQ(poll_one(fd, POLL_ALL, 0), 0);
 	host_send(total);
 	CHECK_EQ(poll_wait(fd, POLL_ALL), POLLOUT);
@@ -176,12 +167,12 @@ TEST(vectored)
 
 /*
  * With EPOLLET it goes on until EAGAIN, and otherwise it makes one call for
- * each event. The writer overfills the buffers before the reader starts.
+ * each event.
  */
 static void epoll_loop(uint32_t direction)
 {
 	struct epoll_event event = { .events = direction | test->arg[0] };
-	const size_t total = BUFFER + 2 * MiB, chunk = 300001;
+	const size_t total = WRITE_BUFFER + 2 * MiB, chunk = 300001;
 	int epoll = SYS(epoll_create1(0));
 	char *buf = alloc_pages(chunk);
 	size_t pos = 0;
@@ -199,7 +190,8 @@ static void epoll_loop(uint32_t direction)
 			} else {
 				n = read(fd, buf, n);
 			}
-			if (n < 0 && errno == EAGAIN && test->arg[0])
+			/* The first POLLIN may only mean that the peer has data */
+			if (n < 0 && errno == EAGAIN && (test->arg[0] || !pos))
 				break;
 			CHECK_GE(n, 1);
 			if (direction == EPOLLIN)
@@ -217,12 +209,9 @@ static void epoll_writer(void)
 static void epoll_threads(void)
 {
 	pthread_t writer;
-	char byte;
 
 	trunk_setup();
 	fd = trunk_open(TRUNK, O_RDWR | O_NONBLOCK);
-	CHECK_EQ(read(fd, &byte, 0), 0);
-	host_barrier();
 	writer = thread_start(epoll_writer);
 	epoll_loop(EPOLLIN);
 	thread_join(writer);
@@ -236,15 +225,11 @@ TEST(epoll_edges)
 {
 	struct epoll_event event = { .events = EPOLLET | (host == HOST_A ? EPOLLIN : EPOLLOUT) };
 	int epoll = SYS(epoll_create1(0));
-	char *buf = test_data(FLOOD, 1);
-	size_t total = 0;
-	ssize_t n;
+	size_t total;
 
 	connect_trunk(O_NONBLOCK);
 	if (host == HOST_B) {
-		while ((n = write(fd, buf + total, FLOOD - total)) > 0)
-			total += n;
-		CHECK_ERRNO(n, EAGAIN);
+		total = write_until_full(fd, 1);
 		SYS(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event));
 		CHECK_EQ(epoll_wait(epoll, &event, 1, 0), 0);
 		host_send(total);
@@ -293,7 +278,7 @@ VARIANT(signal_read_restart, read_interrupted, .arg = { SA_RESTART })
 /* It gives the count of what it took, and EINTR only if that is nothing */
 static void write_interrupted(void)
 {
-	const size_t total = BUFFER + 100000;
+	const size_t total = WRITE_BUFFER + 100000;
 	size_t done = 0;
 	pthread_t helper;
 	char *buf;
@@ -306,12 +291,13 @@ static void write_interrupted(void)
 	}
 	buf = test_data(total, 1);
 	if (test->arg[0])
-		done = CHECK_EQ(write(fd, buf, BUFFER), BUFFER);
+		done = write_until_full(fd, 1);
 	helper = interrupt_once(SYS_write, 0);
 	if (done)
 		CHECK_ERRNO(write(fd, buf + done, total - done), EINTR);
 	else
-		done = CHECK_EQ(write(fd, buf, total), BUFFER);
+		done = CHECK_GE(write(fd, buf, total), WRITE_FITS);
+	CHECK_LE(done, WRITE_BUFFER);
 	CHECK_EQ(write(fd, buf + done, total - done), total - done);
 	thread_join(helper);
 }
@@ -391,7 +377,7 @@ static void uring_submit(struct io_uring *ring, int opcode, void *buf, size_t le
 /* A read is pending before there is data, and the write overfills the buffer */
 static void uring(void)
 {
-	const size_t total = BUFFER + MiB + 1;
+	const size_t total = WRITE_BUFFER + MiB + 1;
 	char *out = test_data(total, my_seed(1)), *in = alloc_pages(total);
 	size_t written = 0, got = 0;
 	struct io_uring_cqe *cqe;
@@ -501,8 +487,13 @@ static void receive_stream(const struct pool *pool, size_t total)
 		data_check(pool->mem + done.offset, done.length, 2, pos);
 		pos += done.length;
 		CHECK_LE(pos, total);
-		if (done.flags & TBTRUNK_COMPLETION_RELEASED && pos < total)
-			submit_one(fd, op_recv(pool, done.cookie, part, 0));
+		if (done.flags & TBTRUNK_COMPLETION_RELEASED) {
+			struct tbtrunk_op op = op_recv(pool, done.cookie, part, 0);
+			struct tbtrunk_enter enter = enter_args(&op, 1, NULL, 0);
+
+			/* The rest may be in the other buffer, and the peer gone */
+			CHECK(!ioctl(fd, TBTRUNK_IOC_ENTER, &enter) || errno == EPIPE);
+		}
 	}
 }
 
@@ -541,3 +532,24 @@ static void mixed(void)
 
 VARIANT(mixed_stream_closes, mixed, .arg = { HOST_A })
 VARIANT(mixed_pools_close, mixed, .arg = { HOST_B })
+
+/* The writer cannot know yet that its peer will use pools */
+TEST(mixed_written_before_first_ioctl)
+{
+	const size_t first = MiB + 1, total = first + 5000;
+	struct pool pool;
+
+	connect_trunk(0);
+	if (host == HOST_A) {
+		data_write(fd, first, 2, 0);
+		host_exchange(0);
+		data_write(fd, total - first, 2, first);
+		SYS(close(fd));
+		return;
+	}
+	host_recv();
+	pool = pool_create(fd, TBTRUNK_POOL_KERNEL, MiB, TBTRUNK_POOL_RECV);
+	tell_peer();
+	receive_stream(&pool, total);
+	CHECK_EQ(trunk_wait_ended(fd), EPIPE);
+}

@@ -152,6 +152,33 @@ TEST(pull_under_stream, .model = true, .seconds = 120)
 	data_read(fd, part, peer_seed(1), 2 * part);
 }
 
+/* Every EOF PDF but 2 and 4 arrives changed, so tags cannot show the loss */
+TEST(lost_frame_with_one_tag, .model = true, .seconds = 120)
+{
+	const size_t len = 2 * MiB + 1;
+	int fd;
+
+	begin();
+	trunk_drop();
+	defer_shell("usb4-model clear");
+	model("fault eof pdf=3,5,6,7,8,9,10,11,12,13,14 to=2");
+	trunk_setup(.rails = 4);
+	defer_rmdir(TRUNKS "/" TRUNK);
+	fd = trunk_open(TRUNK, O_RDWR);
+	check_stream_works(fd);
+	CHECK_EQ(trunk_info(fd).tags, 1);
+
+	if (host == HOST_A) {
+		model("fault lose pdf=2 after=100");
+		data_write(fd, len, 1, 0);
+		SYS(fsync(fd));
+	} else {
+		data_read(fd, len, 1, 0);
+		CHECK_GE(rails_total(TRUNK, "errors"), 1);
+	}
+	check_stream_works(fd);
+}
+
 TEST(broken_link_is_not_eof, .model = true, .seconds = 120)
 {
 	char byte;

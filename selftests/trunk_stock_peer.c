@@ -17,13 +17,13 @@ static bool begin(void)
 		trunk_create(TRUNK);
 		trunk_set(TRUNK, "all_rings", "1");
 		trunk_set(TRUNK, "enable", "1");
-		trunk_wait_reason(TRUNK, "no-such-trunk");
+		trunk_wait_reason(TRUNK, "peer-unsupported");
 	}
 	host_barrier();
 	return new;
 }
 
-TEST(no_such_trunk)
+TEST(peer_unsupported)
 {
 	unsigned int cables = cable_count();
 	char byte = 0;

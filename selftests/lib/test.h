@@ -105,7 +105,7 @@ long long test_syscall(const char *file, int line, const char *text, long long r
 #define CHECK_ERRNO(call, error) \
 	(HERE(), test_syscall(__FILE__, __LINE__, #call, (call), (error)))
 /* It must succeed. Gives its result. */
-#define SYS(call)		CHECK_ERRNO(call, 0)
+#define SYS(call)		(HERE(), test_syscall(__FILE__, __LINE__, #call, (call), 0))
 
 void test_check_str(const char *file, int line, const char *text, const char *a, const char *b);
 

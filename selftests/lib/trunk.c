@@ -216,6 +216,26 @@ const struct tbtrunk_status *status_map(int fd)
 	return page;
 }
 
+size_t write_until_full(int fd, uint64_t seed)
+{
+	const size_t len = WRITE_BUFFER + 1;
+	int flags = SYS(fcntl(fd, F_GETFL));
+	char *buf = alloc_pages(len);
+	size_t total = 0;
+	ssize_t n;
+
+	data_fill(buf, len, seed, 0);
+	trunk_wait_connected(fd);
+	SYS(fcntl(fd, F_SETFL, flags | O_NONBLOCK));
+	while ((n = write(fd, buf + total, len - total)) > 0)
+		total += n;
+	CHECK_ERRNO(n, EAGAIN);
+	CHECK_GE(total, WRITE_FITS);
+	SYS(fcntl(fd, F_SETFL, flags));
+	munmap(buf, len);
+	return total;
+}
+
 void check_stream_works(int fd)
 {
 	/* Enough to touch every rail */

@@ -22,6 +22,10 @@
 #define SLOT		((size_t)TBTRUNK_SLOT_SIZE)
 #define POOL_BOTH	(TBTRUNK_POOL_SEND | TBTRUNK_POOL_RECV)
 
+/* Large write()s fill all of the buffer but for frame numbers and padding */
+#define WRITE_BUFFER	(8 * MiB)
+#define WRITE_FITS	(WRITE_BUFFER / 16 * 15)
+
 static inline size_t whole_slots(size_t len)
 {
 	return (len + SLOT - 1) / SLOT * SLOT;
@@ -85,6 +89,9 @@ static inline uint64_t status_load(const __u64 *count)
 {
 	return __atomic_load_n(count, __ATOMIC_ACQUIRE);
 }
+
+/* Fills the write buffer for a peer that receives nothing. Gives the byte count. */
+size_t write_until_full(int fd, uint64_t seed);
 
 struct pool {
 	int fd;
