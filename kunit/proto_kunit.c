@@ -1,0 +1,381 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * KUnit tests of the control messages of trunks
+ */
+
+#include <kunit/test.h>
+#include <linux/slab.h>
+
+#include "../trunk/stripe.h"
+#include "seeded.h"
+
+/* UUIDs are bytes in memory, while all else is in the CPU's order */
+#define BYTES(x)	((__force u32)cpu_to_le32(x))
+
+/* Version 1 as it is on the wire. Changing these two breaks the protocol. */
+static const u32 wire_offer[] = {
+	0x00000001, 0x00000302, 38,
+	BYTES(0x47bbf82e), BYTES(0x884eeb82), BYTES(0xf5618ba1), BYTES(0x5e2de9f7),
+	1, 1, 0,
+	BYTES(0x03020100), BYTES(0x07060504), BYTES(0x0b0a0908), BYTES(0x0f0e0d0c),
+	BYTES(0xf3f2f1f0), BYTES(0xf7f6f5f4), BYTES(0xfbfaf9f8), BYTES(0xfffefdfc),
+	0xf0000001, 0xf0000002,
+
+	0x6d757274, 0x00746570, 0, 0, 0, 0, 0, 0,
+	0xa0000001, 0x302, 0x6, 8, 2, 1, 40, 0x4084b14b, 0x3ffffe00,
+	0x00001e1f, 0x09000000, 0x00001c1d, 0x0a000000,
+};
+
+static const u32 wire_report[] = {
+	0x00000001, 0x00000302, 49,
+	BYTES(0x47bbf82e), BYTES(0x884eeb82), BYTES(0xf5618ba1), BYTES(0x5e2de9f7),
+	2, 1, 0,
+	BYTES(0x03020100), BYTES(0x07060504), BYTES(0x0b0a0908), BYTES(0x0f0e0d0c),
+	BYTES(0xf3f2f1f0), BYTES(0xf7f6f5f4), BYTES(0xfbfaf9f8), BYTES(0xfffefdfc),
+	0xf0000001, 0xf0000002,
+
+	77,
+	0xb0000001, 0xb0000002, 0xc0000001, 0xc0000002, 4, 0xb, 6, 0x2,
+	1, 0x3ffc, 2, 0x100, 0x101, 0x200, 0, 0, 0, 0, 0, 0x00030201, 0,
+	0x11, 0x12, 0x21, 0x22, 0x31, 0x32, 0x41, 0x42, 0x51, 0x52,
+};
+
+static size_t proto_seal(struct tbtrunk_msg *msg, enum tbtrunk_msg_type type)
+{
+	uuid_t src = UUID_INIT(0x00010203, 0x0405, 0x0607,
+			       0x08, 0x09, 0x0a, 0x0b, 0x0c, 0x0d, 0x0e, 0x0f);
+	uuid_t dst = UUID_INIT(0xf0f1f2f3, 0xf4f5, 0xf6f7,
+			       0xf8, 0xf9, 0xfa, 0xfb, 0xfc, 0xfd, 0xfe, 0xff);
+
+	/* Sealing must set all that the caller does not */
+	memset(&msg->hdr, 0xff, sizeof(msg->hdr));
+	msg->hdr.type = type;
+	msg->hdr.from = 0xf0000001;
+	msg->hdr.to = 0xf0000002;
+	return tbtrunk_msg_seal(msg, 0x100000302ULL, &src, &dst);
+}
+
+static void tb_test_proto_offer_layout(struct kunit *test)
+{
+	struct tbtrunk_msg msg = {
+		.offer = {
+			.host = 0xa0000001,
+			.route = 0x302,
+			.flags = TBTRUNK_OFFER_NET | TBTRUNK_OFFER_ALL_RINGS,
+			.max_rails = 8,
+			.capacity = 2,
+			.modest = 1,
+			.speed = 40,
+			.plan = 0x4084b14b,
+			.out_free = 0x3ffffe00,
+		},
+	};
+	unsigned int i;
+
+	for (i = 0; i < strlen("trumpet"); i++)
+		tbtrunk_byte_set(msg.offer.name, i, "trumpet"[i]);
+	for (i = 0; i < 2; i++) {
+		tbtrunk_byte_set(msg.offer.in_hopids, i, 31 - i);
+		tbtrunk_byte_set(msg.offer.out_hopids, i, 29 - i);
+	}
+	tbtrunk_byte_set(msg.offer.in_hopids, 7, 0xff);
+	tbtrunk_byte_set(msg.offer.in_hopids, 7, 9);
+	tbtrunk_byte_set(msg.offer.out_hopids, 7, 10);
+
+	KUNIT_ASSERT_EQ(test, proto_seal(&msg, TBTRUNK_MSG_OFFER), sizeof(wire_offer));
+	KUNIT_EXPECT_MEMEQ(test, &msg, wire_offer, sizeof(wire_offer));
+	KUNIT_EXPECT_TRUE(test, tbtrunk_msg_valid(&msg, sizeof(wire_offer)));
+	KUNIT_EXPECT_EQ(test, tbtrunk_byte_get(msg.offer.in_hopids, 1), 30);
+
+	/* The top bit of a received route is not part of it */
+	msg.hdr.route_hi |= BIT(31);
+	KUNIT_EXPECT_EQ(test, tbtrunk_msg_route(&msg), 0x100000302ULL);
+}
+
+static void tb_test_proto_report_layout(struct kunit *test)
+{
+	struct tbtrunk_msg msg = {
+		.report = {
+			.seq = 77,
+			.stance = {
+				.session = 0xb0000001,
+				.peer_session = 0xb0000002,
+				.nonce = 0xc0000001,
+				.peer_nonce = 0xc0000002,
+				.phase = TBTRUNK_STOP,
+				.flags = TBTRUNK_REPORT_PROBED | TBTRUNK_REPORT_RESUME |
+					 TBTRUNK_REPORT_ACK,
+				.cause = TBTRUNK_CAUSE_RAIL,
+				.dead = BIT(1),
+				.terms = {
+					.credits = 1,
+					.eofs = TBTRUNK_EOFS_ALL,
+					.unit = 2,
+					.rails = { 0x100, 0x101, 0x200 },
+				},
+			},
+			.queued = tbtrunk_count_make(0x1100000012ULL),
+			.sent = tbtrunk_count_make(0x2100000022ULL),
+			.posted = tbtrunk_count_make(0x3100000032ULL),
+			.received = tbtrunk_count_make(0x4100000042ULL),
+			.messages = tbtrunk_count_make(0x5100000052ULL),
+		},
+	};
+	unsigned int i;
+
+	for (i = 0; i < 3; i++)
+		tbtrunk_byte_set(msg.report.stance.terms.weights, i, i + 1);
+
+	KUNIT_ASSERT_EQ(test, proto_seal(&msg, TBTRUNK_MSG_REPORT), sizeof(wire_report));
+	KUNIT_EXPECT_MEMEQ(test, &msg, wire_report, sizeof(wire_report));
+	KUNIT_EXPECT_TRUE(test, tbtrunk_msg_valid(&msg, sizeof(wire_report)));
+	KUNIT_EXPECT_EQ(test, tbtrunk_count_get(msg.report.sent), 0x2100000022ULL);
+}
+
+/* Checks a copy of exactly @size bytes, so that KASAN sees any read past them */
+static bool proto_valid(struct kunit *test, const void *data, size_t size)
+{
+	void *copy = kmemdup(data, size, GFP_KERNEL);
+	bool valid;
+
+	KUNIT_ASSERT_NOT_NULL(test, copy);
+	valid = tbtrunk_msg_valid(copy, size);
+	kfree(copy);
+	return valid;
+}
+
+static size_t proto_load(void *buffer, enum tbtrunk_msg_type type)
+{
+	if (type == TBTRUNK_MSG_OFFER) {
+		memcpy(buffer, wire_offer, sizeof(wire_offer));
+		return sizeof(wire_offer);
+	}
+	memcpy(buffer, wire_report, sizeof(wire_report));
+	return sizeof(wire_report);
+}
+
+/* A later version may append fields, but none may be missing */
+static void tb_test_proto_sizes(struct kunit *test)
+{
+	enum tbtrunk_msg_type type;
+	u32 packet[63];
+
+	for (type = TBTRUNK_MSG_OFFER; type <= TBTRUNK_MSG_REPORT; type++) {
+		size_t size, needed;
+
+		memset(packet, 0xff, sizeof(packet));
+		needed = proto_load(packet, type);
+		for (size = 1; size <= sizeof(packet); size++)
+			KUNIT_EXPECT_EQ_MSG(test, proto_valid(test, packet, size), size >= needed,
+					    "type %u, %zu bytes", type, size);
+	}
+}
+
+struct proto_field {
+	const char *name;
+	enum tbtrunk_msg_type type;
+	size_t offset;
+	u32 value;
+	bool valid;
+};
+
+#define FIELD(type, member, value, valid) \
+	{ __stringify(member), type, offsetof(struct tbtrunk_msg, member), value, valid }
+#define HEADER(member, value, valid)	FIELD(TBTRUNK_MSG_REPORT, hdr.member, value, valid)
+#define OFFER(member, value, valid)	FIELD(TBTRUNK_MSG_OFFER, offer.member, value, valid)
+#define STANCE(member, value, valid) \
+	FIELD(TBTRUNK_MSG_REPORT, report.stance.member, value, valid)
+
+static const struct proto_field proto_fields[] = {
+	HEADER(type, 0, false),
+	HEADER(type, 3, false),
+	HEADER(version, 0, false),
+	HEADER(version, 2, false),
+	HEADER(features, U32_MAX, true),
+	HEADER(from, 0, false),
+	HEADER(to, 0, true),
+	OFFER(host, 0, false),
+	OFFER(flags, U32_MAX, true),
+	OFFER(max_rails, 0, false),
+	OFFER(max_rails, 1, true),
+	OFFER(max_rails, 9, false),
+	OFFER(capacity, 8, true),
+	OFFER(capacity, 9, false),
+	OFFER(modest, 2, true),
+	OFFER(modest, 3, false),
+	OFFER(in_hopids[0], 0, true),
+	OFFER(in_hopids[0], 1, false),
+	OFFER(in_hopids[0], TBTRUNK_NET_HOPID, false),
+	OFFER(in_hopids[1], 32 << 24, false),
+	OFFER(out_hopids[0], TBTRUNK_NET_HOPID << 8, false),
+	OFFER(out_hopids[1], (64 + 9) << 24, false),
+	STANCE(session, 0, false),
+	STANCE(nonce, 0, false),
+	STANCE(peer_nonce, 0, true),
+	STANCE(phase, 5, true),
+	STANCE(phase, 6, false),
+	STANCE(flags, U32_MAX, true),
+	STANCE(terms.eofs, BIT(2) | BIT(4), true),
+	STANCE(terms.eofs, ~(u32)BIT(2), false),
+	STANCE(terms.eofs, ~(u32)BIT(4), false),
+	STANCE(terms.unit, 0, false),
+	STANCE(terms.unit, 64, true),
+	STANCE(terms.unit, 65, false),
+	STANCE(terms.unit, 0x10001, false),
+	STANCE(terms.rails[0], 0, false),
+	STANCE(terms.rails[1], 0x100, false),
+	STANCE(terms.rails[1], 0x300, false),
+	STANCE(terms.rails[2], 0, true),
+	STANCE(terms.rails[3], 0x300, false),
+	STANCE(terms.weights[0], 0x00030001, false),
+};
+
+static void tb_test_proto_fields(struct kunit *test)
+{
+	unsigned int i;
+
+	for (i = 0; i < ARRAY_SIZE(proto_fields); i++) {
+		const struct proto_field *field = &proto_fields[i];
+		u32 packet[ARRAY_SIZE(wire_report)];
+		size_t size = proto_load(packet, field->type);
+
+		packet[field->offset / 4] = field->value;
+		KUNIT_EXPECT_EQ_MSG(test, proto_valid(test, packet, size), field->valid,
+				    "%s = %#x", field->name, field->value);
+	}
+}
+
+/* A host without a connection has no terms to give */
+static void tb_test_proto_idle(struct kunit *test)
+{
+	struct tbtrunk_msg msg = {};
+	size_t size = proto_seal(&msg, TBTRUNK_MSG_REPORT);
+
+	KUNIT_EXPECT_TRUE(test, tbtrunk_msg_valid(&msg, size));
+	msg.report.stance.phase = TBTRUNK_HELLO;
+	KUNIT_EXPECT_FALSE(test, tbtrunk_msg_valid(&msg, size));
+}
+
+static void proto_use_offer(struct kunit *test, const struct tbtrunk_offer *offer)
+{
+	unsigned int i;
+
+	KUNIT_ASSERT_TRUE(test, offer->max_rails >= 1 && offer->max_rails <= 8);
+	KUNIT_ASSERT_TRUE(test, offer->modest <= offer->capacity && offer->capacity <= 8);
+
+	for (i = 0; i < TBTRUNK_MAX_RAILS; i++) {
+		u8 in = tbtrunk_byte_get(offer->in_hopids, i);
+		u8 out = tbtrunk_byte_get(offer->out_hopids, i);
+
+		KUNIT_ASSERT_TRUE(test, !in || (in >= 9 && in <= 31));
+		KUNIT_ASSERT_TRUE(test, !out || (out >= 9 && out <= 31));
+	}
+}
+
+/* Does with the peer's terms what a handshake does */
+static void proto_use_stance(struct kunit *test, const struct tbtrunk_stance *stance,
+			     struct tbtrunk_stripe *stripe)
+{
+	const struct tbtrunk_terms *terms = &stance->terms;
+	u8 weights[TBTRUNK_MAX_RAILS];
+	unsigned int i, count = 0;
+	u64 slots = 0;
+
+	KUNIT_ASSERT_LE(test, stance->phase, TBTRUNK_DRAINED);
+	if (stance->phase == TBTRUNK_IDLE)
+		return;
+
+	KUNIT_ASSERT_TRUE(test, stance->session && stance->nonce);
+	KUNIT_ASSERT_TRUE(test, terms->eofs & BIT(2) && terms->eofs & BIT(4));
+	KUNIT_ASSERT_TRUE(test, terms->unit >= 1 && terms->unit <= 64);
+
+	for (i = 0; i < TBTRUNK_MAX_RAILS; i++) {
+		if (!terms->rails[i])
+			continue;
+		KUNIT_ASSERT_EQ(test, count, i);
+		KUNIT_ASSERT_TRUE(test, !i || terms->rails[i] > terms->rails[i - 1]);
+		weights[count] = tbtrunk_byte_get(terms->weights, i);
+		KUNIT_ASSERT_NE(test, weights[count], 0);
+		count++;
+	}
+	if (!count)
+		return;
+
+	tbtrunk_stripe_init(stripe, weights, count, terms->unit);
+	for (i = 0; i < count; i++)
+		slots += tbtrunk_stripe_count(stripe, i, 1000);
+	KUNIT_ASSERT_EQ(test, slots, 1000);
+}
+
+static u32 proto_mutate(struct rnd_state *rnd, u32 value)
+{
+	switch (tb_test_pick(rnd, 0, 3)) {
+	case 0:
+		return value ^ BIT(tb_test_pick(rnd, 0, 31));
+	case 1:
+		return value + tb_test_pick(rnd, 0, 4) - 2;
+	case 2:
+		return tb_test_one_in(rnd, 2) ? 0 : U32_MAX;
+	default:
+		return prandom_u32_state(rnd);
+	}
+}
+
+/* Whatever passes the check must be safe to use */
+static void tb_test_proto_mutations(struct kunit *test)
+{
+	struct tbtrunk_stripe *stripe = kunit_kzalloc(test, sizeof(*stripe), GFP_KERNEL);
+	u32 *buffer = kunit_kzalloc(test, sizeof(wire_report), GFP_KERNEL);
+	struct rnd_state rnd = tb_test_seed(1);
+	unsigned int round, accepted = 0;
+
+	KUNIT_ASSERT_NOT_NULL(test, stripe);
+	KUNIT_ASSERT_NOT_NULL(test, buffer);
+
+	for (round = 0; round < 3000; round++) {
+		unsigned int changes = tb_test_pick(&rnd, 1, 5);
+		size_t size = round % 2 ? sizeof(wire_offer) : sizeof(wire_report);
+		/* Either kind ends where the buffer does */
+		u32 *packet = buffer + (sizeof(wire_report) - size) / 4;
+		const struct tbtrunk_msg *msg = (const void *)packet;
+
+		memcpy(packet, round % 2 ? wire_offer : wire_report, size);
+		while (changes--) {
+			u32 *dword = &packet[tb_test_pick(&rnd, 0, size / 4 - 1)];
+
+			*dword = proto_mutate(&rnd, *dword);
+		}
+		if (!tbtrunk_msg_valid(msg, size))
+			continue;
+
+		accepted++;
+		KUNIT_ASSERT_EQ(test, msg->hdr.version, 1);
+		KUNIT_ASSERT_NE(test, msg->hdr.from, 0);
+		if (msg->hdr.type == TBTRUNK_MSG_OFFER) {
+			proto_use_offer(test, &msg->offer);
+		} else {
+			KUNIT_ASSERT_EQ(test, msg->hdr.type, TBTRUNK_MSG_REPORT);
+			KUNIT_ASSERT_EQ(test, size, sizeof(wire_report));
+			proto_use_stance(test, &msg->report.stance, stripe);
+		}
+	}
+	KUNIT_EXPECT_GT(test, accepted, 500);
+	KUNIT_EXPECT_GT(test, round - accepted, 500);
+}
+
+static struct kunit_case tb_test_proto_cases[] = {
+	KUNIT_CASE(tb_test_proto_offer_layout),
+	KUNIT_CASE(tb_test_proto_report_layout),
+	KUNIT_CASE(tb_test_proto_sizes),
+	KUNIT_CASE(tb_test_proto_fields),
+	KUNIT_CASE(tb_test_proto_idle),
+	KUNIT_CASE(tb_test_proto_mutations),
+	{ }
+};
+
+static struct kunit_suite tb_test_proto_suite = {
+	.name = "thunderbolt_proto",
+	.test_cases = tb_test_proto_cases,
+};
+
+kunit_test_suite(tb_test_proto_suite);
