@@ -11,6 +11,7 @@ TEST_GEN_PROGS += trunk_args
 TEST_GEN_PROGS += trunk_close
 TEST_GEN_PROGS += trunk_configfs
 TEST_GEN_PROGS += trunk_connection
+TEST_GEN_PROGS += trunk_fault
 TEST_GEN_PROGS += trunk_io
 TEST_GEN_PROGS += trunk_plug
 TEST_GEN_PROGS += trunk_programs
