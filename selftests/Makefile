@@ -1,7 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-only
 
 # Each program NAME is built from NAME.c and lib/
+TEST_GEN_PROGS += dmabuf_errors
+TEST_GEN_PROGS += dmabuf_exporter
+TEST_GEN_PROGS += dmabuf_fail_nth
+TEST_GEN_PROGS += dmabuf_lifetime
+TEST_GEN_PROGS += dmabuf_transfer
 TEST_GEN_PROGS += framework
+TEST_GEN_PROGS += gpu_udmabuf
 TEST_GEN_PROGS += stream_close
 TEST_GEN_PROGS += stream_compat
 TEST_GEN_PROGS += stream_config
@@ -37,7 +43,7 @@ TEST_GEN_PROGS += $(PROGS_32:%=%_32)
 endif
 
 LOCAL_HDRS += $(wildcard *.h lib/*.h)
-EXTRA_CLEAN = $(OUTPUT)/obj $(OUTPUT)/obj32
+EXTRA_CLEAN = $(OUTPUT)/gpu_hip $(OUTPUT)/*.o $(OUTPUT)/obj $(OUTPUT)/obj32
 
 include ../../lib.mk
 
@@ -45,6 +51,10 @@ include ../../lib.mk
 CFLAGS += -idirafter $(top_srcdir)/tools/include
 
 LIB_OBJS := $(patsubst lib/%.c,%.o,$(wildcard lib/*.c))
+
+# The cases look the export calls up at run time
+$(OUTPUT)/gpu_udmabuf: gpu_cases.c
+$(OUTPUT)/gpu_udmabuf: LDLIBS += -rdynamic -ldl
 
 $(filter-out %_32,$(TEST_GEN_PROGS)): $(OUTPUT)/obj/lib.a
 $(OUTPUT)/framework_victim $(OUTPUT)/twin_server: $(OUTPUT)/obj/lib.a
@@ -66,3 +76,20 @@ $(OUTPUT)/obj/%.o: lib/%.c $(LOCAL_HDRS)
 $(OUTPUT)/obj32/%.o: lib/%.c $(LOCAL_HDRS)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(CFLAGS) -m32 -c $< -o $@
+
+# "make rocm" links the cases of gpu_udmabuf with HIP instead
+HIPCC ?= hipcc
+HIP_FLAGS = -O2 -Wall -Wextra $(USERCFLAGS) $(HIP_ARCH:%=--offload-arch=%)
+
+.PHONY: rocm
+rocm: $(OUTPUT)/gpu_hip
+
+$(OUTPUT)/gpu_hip: $(OUTPUT)/gpu_hip.o $(OUTPUT)/gpu_cases.o $(OUTPUT)/obj/lib.a
+	$(call msg,HIPCC,,$@)
+	$(Q)$(HIPCC) $(HIP_FLAGS) $(filter %.o,$^) -L$(OUTPUT)/obj -l:lib.a $(LDLIBS) -ldl -o $@
+
+$(OUTPUT)/gpu_hip.o: gpu_hip.hip $(LOCAL_HDRS)
+	$(Q)$(HIPCC) $(HIP_FLAGS) -fPIE -c $< -o $@
+
+$(OUTPUT)/gpu_cases.o: gpu_cases.c $(LOCAL_HDRS)
+	$(Q)$(CC) $(CFLAGS) -c $< -o $@

@@ -79,6 +79,18 @@ RUNS: tuple[Run, ...] = (
               kernels="patched"),
     selftests("triangle", ["trunk_triangle"], GEN4, hosts=3,
               kernels="patched"),
+    # Only the debug kernel has vgem, the test exporter and fault injection.
+    selftests("dmabuf-debug", [
+        "dmabuf_exporter", "dmabuf_fail_nth",
+        "dmabuf_transfer heap_and_vgem", "dmabuf_errors read_only_vgem",
+        "dmabuf_lifetime exporter_killed_vgem importer_killed"],
+        "--speed=80", "--iommu=on,off"),
+    selftests("dmabuf", [
+        "dmabuf_transfer -*vgem", "dmabuf_errors -*vgem -would_bounce",
+        "dmabuf_lifetime -*vgem", "gpu_udmabuf"],
+        "--speed=80", "--iommu=on,pt", kernels="patched"),
+    selftests("dmabuf-bounce", ["dmabuf_errors would_bounce"], "--speed=80",
+              "--iommu=off,pt", "--append=swiotlb=force", kernels="patched"),
     selftests("stock-peer", ["trunk_stock_peer"], GEN4,
               kernels="debug,stock"),
     # Plain streams have no handshake, so they do send to absent readers.
