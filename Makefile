@@ -2,21 +2,23 @@
 
 # What the user gives reaches the shell through the environment, unexpanded,
 # so that any file name stays text.
-unexport FILE TREE TESTS
+unexport FILE GPU TREE TESTS
 export TBSTREAM_ARG_FILE := $(value FILE)
+export TBSTREAM_ARG_GPU := $(value GPU)
 export TBSTREAM_ARG_TREE := $(value TREE)
 export TBSTREAM_ARG_TESTS := $(value TESTS)
 MAKEOVERRIDES :=
 
 tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint rocm
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo [FILE=PATH]               send a file between two emulated hosts'
 	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
 	@echo 'make lint [TREE=DIR]                the static checks alone'
+	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
 
 demo:
 	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
@@ -26,3 +28,6 @@ test:
 
 lint:
 	@scripts/test $(tree) lint
+
+rocm:
+	@scripts/rocm $(tree) "--gpu=$$TBSTREAM_ARG_GPU"

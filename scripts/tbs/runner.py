@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import lint, suites, tap, unit, util
+from . import lint, rocm, suites, tap, unit, util
 from .tap import Tally
 from .util import Error
 
@@ -70,6 +70,11 @@ def _unit(name: str, _tree: Path | None) -> Tally:
                           "test_" + name.removeprefix("unit/")])
 
 
+def _rocm(name: str, tree: Path | None) -> Tally:
+    rocm.build(rocm.CI_GPU, tree=tree)
+    return Tally(passed=[f"{name} (compiled, not run)"])
+
+
 def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
     util.need_packages(suites.PACKAGES)
     return run_tap(name, [
@@ -84,6 +89,7 @@ def jobs() -> dict[str, Job]:
     found: dict[str, Job] = {f"lint/{name}": _lint for name in lint.CHECKS}
     for path in sorted(unit.TESTS.glob("test_*.py")):
         found[f"unit/{path.stem.removeprefix('test_')}"] = _unit
+    found["rocm"] = _rocm
     found["kunit"] = functools.partial(_pair, KUNIT)
     for run in suites.RUNS:
         found[f"selftests/{run.name}"] = functools.partial(_pair, run)
