@@ -26,8 +26,7 @@ static void pull_cable(unsigned int cable)
 /* A case before this one may have left the hosts still discovering each other */
 static void begin(void)
 {
-	WAIT_FOR(model_counter("links") == 2);
-	need_cables(2);
+	WAIT_FOR(cable_count() == 2 && model_counter("links") == 2);
 	host_barrier();
 }
 

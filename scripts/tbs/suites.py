@@ -61,19 +61,23 @@ def selftests(name: str, programs: Sequence[str], *options: str,
 GEN4 = "--speed=80"
 
 RUNS: tuple[Run, ...] = (
-    selftests("pools", [
-        "framework", "trunk_configfs",
-        "trunk_transfer -*_8_rails -1gib_* -36mb_[123]_*",
+    selftests("trunks", [
+        "framework", "trunk_configfs", "trunk_transfer -*_8_rails -1gib_*",
+        "trunk_wait", "trunk_connection", "trunk_args_32", "trunk_io",
+        "trunk_close", "trunk_programs", "trunk_rails", "trunk_plug",
+        BY_SSH + "trunk_transfer_32 sizes_4_rails"], GEN4, kernels="patched"),
+    # This kernel is some twenty times slower, so it leaves out the cases
+    # that only move more data, or wait longer, on paths that others take.
+    selftests("trunks-debug", [
+        "trunk_configfs",
+        "trunk_transfer -*_[238]_rails -36mb_1_* -1gib_* -doorbells",
         "trunk_wait", "trunk_connection", "trunk_args",
-        BY_SSH + "trunk_transfer_32 sizes_4_rails"], GEN4),
-    selftests("streams", [
-        "trunk_io -*36mb", "trunk_close", "trunk_programs", "trunk_rails",
-        "trunk_plug"], GEN4),
-    # What takes too long on the debug kernel, over crossed, unequal cables.
-    selftests("large", [
-        "trunk_transfer 36mb_[123]_* 1gib_*", "trunk_io *36mb",
-        "trunk_args_32", "trunk_rails weights_* *_enables_first net_first_* "
-        "rail_attributes"],
+        "trunk_io -*36mb -*16384 -epoll_level -io_uring_* -signal_write_n*",
+        "trunk_close -slow_* -stalled_*", "trunk_programs tar_3_*",
+        "trunk_rails a_* rail_* two_* out_of_rings beside_* uevents",
+        "trunk_plug pull_* lost_* probe_order"], GEN4, seconds=1800),
+    selftests("large-crossed", [
+        "trunk_transfer 1gib_*", "trunk_rails weights_* a_* rail_* net_*"],
         "--crossed", "--speed=20,40", "--memory=2G", kernels="patched"),
     selftests("intel", ["trunk_transfer *_8_rails"], "--profile=intel", GEN4,
               kernels="patched"),
@@ -92,7 +96,7 @@ RUNS: tuple[Run, ...] = (
     selftests("dmabuf-bounce", ["dmabuf_errors would_bounce"], "--speed=80",
               "--iommu=off,pt", "--append=swiotlb=force", kernels="patched"),
     selftests("stock-peer", ["trunk_stock_peer"], GEN4,
-              kernels="debug,stock"),
+              kernels="patched,stock"),
     # Plain streams have no handshake, so they do send to absent readers.
     selftests("plain", [
         "stream_close -transfers_back_to_back", "stream_io", "stream_config",

@@ -64,7 +64,7 @@ unsigned int cable_count(void)
 
 void need_cables(unsigned int count)
 {
-	if (on_model() && model_counter("links") == count)
+	if (cable_count() != count && on_model() && model_counter("links") == count)
 		WAIT_FOR(cable_count() == count);
 	if (cable_count() != count)
 		test_skip("needs %u cables to other hosts, and has %u", count, cable_count());
