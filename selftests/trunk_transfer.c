@@ -514,6 +514,11 @@ static void credits(void)
 	bool off = test->arg[0];
 	int fd;
 
+	/* Without credits, frames do wait in the fabric for a buffer */
+	if (off && on_model()) {
+		defer_shell("usb4-model expect none");
+		model("expect empty-ring");
+	}
 	trunk_setup(.no_credits = off || host == HOST_A);
 	fd = trunk_open(TRUNK, O_RDWR);
 	exchange_sizes(fd);

@@ -66,8 +66,8 @@ RUNS: tuple[Run, ...] = (
         "trunk_wait", "trunk_connection", "trunk_args_32", "trunk_io",
         "trunk_close", "trunk_programs", "trunk_rails", "trunk_plug",
         BY_SSH + "trunk_transfer_32 sizes_4_rails"], GEN4, kernels="patched"),
-    # This kernel is some twenty times slower, so it leaves out the cases
-    # that only move more data, or wait longer, on paths that others take.
+    # This kernel is much slower, so it leaves out the cases that only move
+    # more data, or wait longer, on paths that others take.
     selftests("trunks-debug", [
         "trunk_configfs",
         "trunk_transfer -*_[238]_rails -36mb_1_* -1gib_* -doorbells",
