@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "bench.h"
 
@@ -59,12 +60,13 @@ static void open_streams(const struct link *link)
 	for (; nr_open_streams < count; nr_open_streams++) {
 		const char *path = bench->streams[nr_open_streams];
 		int fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY);
+		struct stat st;
 		char heard;
 
 		if (fd < 0)
 			die(exit_code_of(-errno), "cannot open %s: %m", path);
 		/* The knock would overwrite a file or a disk that was named by mistake */
-		if (lseek(fd, 1, SEEK_SET) > 0)
+		if (fstat(fd, &st) || !S_ISCHR(st.st_mode))
 			die(EXIT_USAGE, "%s is not a stream", path);
 
 		write_whole(link, fd, "?", 1);
@@ -228,12 +230,9 @@ static bool lane_step(struct link *link, unsigned int index, bool tx, __u64 limi
 
 	if (length) {
 		link->calls++;
-		if (tx)
-			moved = write(lane->fd, link->source + flow_source(flow, at->message) + start,
-				      length);
-		else
-			moved = read(lane->fd, link->target + flow_target(flow, at->message) + start,
-				     length);
+		start += tx ? flow_source(flow, at->message) : flow_target(flow, at->message);
+		moved = tx ? write(lane->fd, link->source + start, length) :
+			     read(lane->fd, link->target + start, length);
 
 		if (moved < 0 ? errno != EAGAIN && errno != EINTR : !moved && !tx)
 			broken(link, moved ? errno : 0);

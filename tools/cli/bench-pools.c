@@ -128,8 +128,8 @@ static void collect(struct link *link, __u64 wanted)
 
 	for (int i = 0; i < count; i++) {
 		if (done[i].status)
-			die(exit_code_of(done[i].status), "%s: %s", transport_names[link->transport],
-			    tbstream_strerror(done[i].status));
+			die(exit_code_of(done[i].status), "%s: %s",
+			    transport_names[link->transport], tbstream_strerror(done[i].status));
 
 		if (done[i].cookie == CONTROL_COOKIE)
 			link->control_pending--;
@@ -176,8 +176,10 @@ static void pools_advance(struct link *link, __u64 sends, __u64 recvs)
 		rx = awaited(link, &link->rx, recvs);
 
 		/* Waiting for both is right only if neither queue is to be refilled */
-		collect(link, link->tx.queued >= sends && link->rx.queued >= recvs ? tx + rx :
-										    max_u64(tx, rx));
+		if (link->tx.queued >= sends && link->rx.queued >= recvs)
+			collect(link, tx + rx);
+		else
+			collect(link, max_u64(tx, rx));
 	}
 }
 

@@ -65,7 +65,7 @@ static const char *latency(const struct result *result, __u64 ns)
 
 static void print_row(const struct link *link, const struct result *result)
 {
-	double elapsed = max_u64(result->elapsed, 1);
+	double period = max_u64(result->cpu_period, 1);
 	static bool started;
 
 	if (!started)
@@ -79,7 +79,7 @@ static void print_row(const struct link *link, const struct result *result)
 	printf("%-12s  %-8s %9llu %7.3f %8s %8s %4.0f%% %4.0f%% %7llu\n",
 	       transport_names[link->transport], workload_names[result->workload], result->size,
 	       gbps(result), latency(result, result->p50), latency(result, result->p99),
-	       100 * result->process_cpu / elapsed, 100 * result->host_cpu / elapsed,
+	       100 * result->process_cpu / period, 100 * result->host_cpu / period,
 	       result->calls);
 	fflush(stdout);
 }

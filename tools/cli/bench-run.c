@@ -232,11 +232,17 @@ static int compare_times(const void *a, const void *b)
 }
 
 /* No-ops that show an emulator or a tracer where the measured part is */
+static void mark(bool start)
+{
 #ifdef __x86_64__
-#define MARK(code)	asm volatile("nopl " #code "(%%rax)" : : : "memory")
+	if (start)
+		asm volatile("nopl 0x54425301(%%rax)" : : : "memory");
+	else
+		asm volatile("nopl 0x54425302(%%rax)" : : : "memory");
 #else
-#define MARK(code)	((void)0)
+	(void)start;
 #endif
+}
 
 /* A meeting that posts nothing of the coming flow, since posting is part of its cost */
 static void line_up(struct link *link)
@@ -252,11 +258,12 @@ static void measure(struct link *link, struct result *result, __u64 *times)
 {
 	line_up(link);
 	result->before = run_hook(link, result, "before");
-	result->host_cpu = host_cpu();
 	line_up(link);
 
+	result->cpu_period = now_ns();
+	result->host_cpu = host_cpu();
 	result->process_cpu = process_cpu();
-	MARK(0x54425301);
+	mark(true);
 	barrier(link);
 	result->calls = link->ops->calls(link);
 	result->elapsed = now_ns();
@@ -267,9 +274,10 @@ static void measure(struct link *link, struct result *result, __u64 *times)
 	barrier(link);
 
 	result->elapsed = now_ns() - result->elapsed;
-	MARK(0x54425302);
+	mark(false);
 	result->process_cpu = process_cpu() - result->process_cpu;
 	result->host_cpu = host_cpu() - result->host_cpu;
+	result->cpu_period = now_ns() - result->cpu_period;
 	result->after = run_hook(link, result, "after");
 }
 

@@ -6,7 +6,8 @@
 #include "bench.h"
 
 #define MASK(n)		(1ULL << (n))
-#define ON_TRUNK	(MASK(POOL_KERNEL) | MASK(POOL_USER) | MASK(POOL_UDMABUF) | MASK(READ_WRITE))
+#define ON_TRUNK	(MASK(POOL_KERNEL) | MASK(POOL_USER) | MASK(POOL_UDMABUF) | \
+			 MASK(READ_WRITE))
 #define MAX_COUNT	100000000
 
 const char *const transport_names[NR_TRANSPORTS] = {

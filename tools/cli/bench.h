@@ -134,7 +134,10 @@ extern const struct link_ops pool_ops, byte_ops;
 
 char *map_area(__u64 size, int fd);
 
-/* Times are in ns. @rounds is 0 for bulk workloads, which have no latency. */
+/*
+ * Times are in ns. The CPU times cover @cpu_period, which starts before @elapsed
+ * with the posting of receives. @rounds is 0 for bulk workloads.
+ */
 struct result {
 	enum workload workload;
 	__u64 size;
@@ -146,6 +149,7 @@ struct result {
 	__u64 rounds;
 	__u64 p50;
 	__u64 p99;
+	__u64 cpu_period;
 	__u64 process_cpu;
 	__u64 host_cpu;
 	__u64 calls;

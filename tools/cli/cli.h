@@ -16,8 +16,8 @@
 
 #include <tbstream.h>
 
-#define __printf(a, b)	__attribute__((__format__(__printf__, a, b)))
-#define __noreturn	__attribute__((__noreturn__))
+#define __printf(a, b)	__attribute((format(printf, a, b)))
+#define __noreturn	__attribute((noreturn))
 #define ARRAY_SIZE(a)	(sizeof(a) / sizeof(*(a)))
 
 #define KIB		1024ULL

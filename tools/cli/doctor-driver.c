@@ -10,6 +10,7 @@
 #define PATCHED_SYMBOL	"tb_ring_count_free"
 #define SECURE_BOOT	"/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 
+#define LIST_INITRAMFS	"lsinitramfs \"$ARGUMENT\" || lsinitrd \"$ARGUMENT\" || lsinitcpio \"$ARGUMENT\""
 #define RELOAD		"modprobe -r thunderbolt_stream thunderbolt_net thunderbolt"
 #define REBUILD		"Rebuild it with \"update-initramfs -u\", \"dracut -f\" or \"mkinitcpio -P\""
 
@@ -79,8 +80,7 @@ static void check_initramfs(const char *release, const char *modules, const char
 	for (; *images; images++) {
 		const char *packed, *name;
 
-		packed = command_line("lsinitramfs \"$ARGUMENT\" || lsinitrd \"$ARGUMENT\" || lsinitcpio \"$ARGUMENT\"",
-				      *images, "/thunderbolt.ko");
+		packed = command_line(LIST_INITRAMFS, *images, "/thunderbolt.ko");
 		if (!packed)
 			continue;
 
@@ -88,7 +88,7 @@ static void check_initramfs(const char *release, const char *modules, const char
 		name = text("%.*s", (int)(strstr(installed, ".ko") - installed), installed);
 		if (!strstr(packed, name) || is_older(*images, text("%s/%s", modules, installed)))
 			finding(level, "initramfs",
-				text("%s has another thunderbolt.ko than the installed one, and loads it first at boot.",
+				text("%s loads another thunderbolt.ko than the installed one.",
 				     *images),
 				REBUILD ", and reboot.");
 	}
@@ -141,7 +141,7 @@ static void explain_missing_trunks(const char *release, const char *module)
 			"Run \"mount -t configfs none " CONFIGFS "\" as root.");
 	else if (!module && !patched)
 		finding(PROBLEM, "stock-driver",
-			text("Kernel %s has only the stock Thunderbolt driver, which has no trunks.",
+			text("Kernel %s has only the stock driver, which has no trunks.",
 			     release),
 			"Install the patched modules, or a kernel with the series, and reboot.");
 	else if (loaded && !patched)

@@ -81,16 +81,17 @@ static const char *ring_holders(const struct system *system, const struct trunk 
 
 	for (unsigned int i = 0; i < system->nr_cables; i++) {
 		const struct cable *cable = &system->cables[i];
+		const char *flags = read_text("/sys/class/net/%s/flags", cable->interface);
 
-		if (strtoul(read_text("/sys/class/net/%s/flags", cable->interface), NULL, 0) & IFF_UP)
+		if (strtoul(flags, NULL, 0) & IFF_UP)
 			list = text("%s\n- network interface %s on cable %s (ip link set %s down)",
 				    list, cable->interface, cable->name, cable->interface);
 	}
 
 	for (const struct trunk *t = system->trunks; t < system->trunks + system->nr_trunks; t++) {
 		if (t != asking && t->nr_rails)
-			list = text("%s\n- trunk %s, with %u rail%s (tbstream down %s)", list, t->name,
-				    t->nr_rails, t->nr_rails == 1 ? "" : "s", t->name);
+			list = text("%s\n- trunk %s, with %u rail%s (tbstream down %s)", list,
+				    t->name, t->nr_rails, t->nr_rails == 1 ? "" : "s", t->name);
 	}
 
 	for (char **index = find(STREAMS "/*/*/index"); *index; index++) {
@@ -100,7 +101,7 @@ static const char *ring_holders(const struct system *system, const struct trunk 
 		if (*users)
 			list = text("%s\n- plain stream %s, open in %s", list, device, users);
 		else if (geteuid())
-			list = text("%s\n- plain stream %s, if another user has it open", list, device);
+			list = text("%s\n- plain stream %s, if it is open", list, device);
 	}
 	return list;
 }
@@ -110,7 +111,7 @@ static const char *ring_advice(const struct system *system, const struct trunk *
 	const char *holders = ring_holders(system, trunk), *advice = "";
 
 	if (*trunk->net_cable)
-		advice = "--all-rings on both hosts also takes the rings kept for thunderbolt-net.\n";
+		advice = "--all-rings on both hosts takes the rings kept for thunderbolt-net.\n";
 	return text("%s%s%s", advice,
 		    *holders ? "Free the rings of one of these:" : "No user of rings was found.",
 		    holders);
@@ -139,8 +140,9 @@ static const char *waiting_advice(const struct system *system, const struct trun
 	if (!strcmp(reason, "peer-unsupported"))
 		return "The peer runs the stock driver. Install the patched modules there too.";
 	if (!strcmp(reason, "no-such-trunk"))
-		return text("Run \"tbstream up %s\" on the peer. The names must match, in letter case too;\n"
-			    "\"tbstream status\" there shows its names.", trunk->name);
+		return text("Run \"tbstream up %s\" on the peer. The names must match,\n"
+			    "in letter case too; \"tbstream status\" there shows its names.",
+			    trunk->name);
 	if (!strcmp(reason, "loopback"))
 		return "Plug one end of the cable into the other host.";
 	if (!strcmp(reason, "ambiguous"))
@@ -166,21 +168,26 @@ static void check_access(const struct trunk *trunk)
 	for_group = !stat(trunk->device, &st) && group && st.st_gid == group->gr_gid &&
 		    (st.st_mode & 0060) == 0060;
 	if (!for_group)
-		advice = "Install the udev rules and the group (make install), and take the trunk down and up.";
+		advice = "Run \"make install\" as root, for the udev rules and the group.";
 
 	if (access(trunk->device, R_OK | W_OK))
-		finding(PROBLEM, "permission", text("You cannot open %s: %m.", trunk->device), advice);
+		finding(PROBLEM, "permission", text("You cannot open %s: %m.", trunk->device),
+			advice);
 	else if (!geteuid() && !(st.st_mode & 0066))
-		finding(WARNING, "permission", text("Only root can open %s.", trunk->device), advice);
+		finding(WARNING, "permission", text("Only root can open %s.", trunk->device),
+			advice);
 }
 
 static void check_rails(const struct trunk *trunk)
 {
-	for (const struct rail *rail = trunk->rails; rail < trunk->rails + trunk->nr_rails; rail++) {
+	for (unsigned int i = 0; i < trunk->nr_rails; i++) {
+		const struct rail *rail = &trunk->rails[i];
+
 		if (rail->errors || !strcmp(rail->state, "failed"))
 			finding(WARNING, "rail-errors",
-				text("Rail %u of trunk %s, on cable %s, is %s and has had %llu errors.",
-				     rail->index, trunk->name, rail->cable, rail->state, rail->errors),
+				text("Rail %u of trunk %s, on cable %s, is %s after %llu errors.",
+				     rail->index, trunk->name, rail->cable, rail->state,
+				     rail->errors),
 				"If the count grows, replace that cable.");
 	}
 }

@@ -8,6 +8,7 @@
 
 #define NAME_FIRST	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789"
 #define NAME_LENGTH	31
+#define NAME_RULE	"use a letter or a digit, then up to 30 of those, \"_\", \"-\" or \".\""
 
 static const struct command *const commands[] = {
 	&up_command, &down_command, &status_command, &send_command, &recv_command,
@@ -23,7 +24,7 @@ static __noreturn void finish(int code)
 	exit(code);
 }
 
-static __noreturn void help(void)
+static __noreturn void show_usage(void)
 {
 	if (current) {
 		printf("Usage: tbstream %s [OPTION...] %s\n%s.\n\n%s", current->name,
@@ -60,7 +61,7 @@ int next_option(int argc, char **argv, const struct option *options)
 	int key = getopt_long(argc, argv, ":h", options, NULL);
 
 	if (key == 'h' || (key == '?' && !optopt && !strcmp(argv[optind - 1], "--help")))
-		help();
+		show_usage();
 	if (key == ':')
 		die_usage("%s needs a value", argv[optind - 1]);
 	if (key == '?' && optopt && strncmp(argv[optind - 1], "--", 2))
@@ -81,8 +82,7 @@ const char *name_operand(int argc, char **argv, int min, int max)
 
 	if (name && (!strspn(name, NAME_FIRST) || name[strspn(name, NAME_FIRST "_-.")] ||
 		     strlen(name) > NAME_LENGTH))
-		die_usage("\"%s\" is no name: use 1 to %d letters, digits, \"_\", \"-\" or \".\", starting with a letter or a digit",
-			  printable(name), NAME_LENGTH);
+		die_usage("\"%s\" is no name: " NAME_RULE, printable(name));
 	return name;
 }
 
@@ -97,7 +97,7 @@ int main(int argc, char **argv)
 	if (argc < 2)
 		die_usage("a command is missing");
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
-		help();
+		show_usage();
 	if (!strcmp(argv[1], "--version")) {
 		puts("tbstream " VERSION);
 		finish(EXIT_OK);

@@ -6,6 +6,9 @@
 #include "json.h"
 #include "system.h"
 
+#define RAIL_HEADING \
+	"  RAIL  STATE        CABLE   WEIGHT   FRAMES OUT    FRAMES IN  ERRORS  STALLS"
+
 static void add_rail(struct json_object *to, const struct rail *rail)
 {
 	put_number(to, "index", rail->index);
@@ -73,7 +76,7 @@ static void show_trunk(const struct trunk *trunk)
 	putchar('\n');
 
 	if (trunk->nr_rails)
-		puts("  RAIL  STATE        CABLE   WEIGHT   FRAMES OUT    FRAMES IN  ERRORS  STALLS");
+		puts(RAIL_HEADING);
 	for (const struct rail *rail = trunk->rails; rail < trunk->rails + trunk->nr_rails; rail++)
 		printf("  %-4u  %-11s  %-6s  %6u %12llu %12llu  %6llu  %6llu\n", rail->index,
 		       rail->state, rail->cable, rail->weight, rail->tx_frames, rail->rx_frames,

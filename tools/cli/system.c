@@ -129,8 +129,8 @@ const char *device_users(const char *device)
 		int pid = atoi(*link + strlen("/proc/"));
 		char target[PATH_MAX] = "";
 
-		if (pid == last || readlink(*link, target, sizeof(target) - 1) < 0 ||
-		    strcmp(target, device))
+		if (pid == last || pid == getpid() ||
+		    readlink(*link, target, sizeof(target) - 1) < 0 || strcmp(target, device))
 			continue;
 
 		users = text("%s%s%s (pid %d)", users, *users ? ", " : "",

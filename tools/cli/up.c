@@ -27,7 +27,8 @@ static __noreturn void change_failed(const char *name, const char *what, int err
 
 static void load_driver(const char *name)
 {
-	char *argv[] = { "modprobe", "--quiet", "thunderbolt_stream", NULL };
+	static const char *const words[] = { "modprobe", "--quiet", "thunderbolt_stream", NULL };
+	char *const *argv = (char *const *)words;
 	pid_t pid;
 
 	if (exists(TRUNKS))

@@ -7,8 +7,8 @@
 
 #include "private.h"
 
-static _Thread_local char text[512];
-static _Thread_local const char *reason = "no error";
+static __thread char text[512];
+static __thread const char *reason = "no error";
 
 int tbs_fail(int error, const char *format, ...)
 {

@@ -131,7 +131,7 @@ static int settle(struct tbstream *tb, unsigned int sides, int timeout)
 	struct tbstream_completion done[INBOX_BATCH];
 	uint64_t deadline = tbs_deadline(timeout);
 	struct inbox *in = &tb->inbox;
-	bool both = sides == TBSTREAM_BOTH;
+	unsigned int used = sides;
 
 	for (;;) {
 		int count;
@@ -143,18 +143,15 @@ static int settle(struct tbstream *tb, unsigned int sides, int timeout)
 			if (in->complete)
 				sides &= ~TBSTREAM_RECV;
 			/* The peer's exchange could be waiting for room as well */
-			if (in->complete && in->message.more && both)
+			if (in->complete && in->message.more && used == TBSTREAM_BOTH)
 				return tbs_fail(-E2BIG, "the message is too long for the inbox");
 		}
 		if (!sides)
 			return 0;
 
-		/* The peer's send could be waiting for these buffers */
-		if (both && sides == TBSTREAM_SEND && tb->rx.count)
-			tbstream_submit(tb, TBSTREAM_RECV);
-
-		count = tbs_wait(tb, sides, done, INBOX_BATCH, sides == TBSTREAM_BOTH ? 2 : 1,
-				 deadline);
+		/* Even with a message at hand, the peer may be waiting for buffers */
+		count = tbs_wait(tb, used, sides, done, INBOX_BATCH,
+				 sides == TBSTREAM_BOTH ? 2 : 1, deadline);
 		if (count < 0 && count != -EINTR)
 			return count;
 

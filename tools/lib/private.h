@@ -5,13 +5,13 @@
 #define TBSTREAM_PRIVATE_H
 
 #include <errno.h>
+#include <stdalign.h>
 #include <stdbool.h>
 #include <linux/thunderbolt_trunk.h>
 
 #include "tbstream.h"
 
-#define __printf(a, b)	__attribute__((__format__(__printf__, a, b)))
-#define __aligned(n)	__attribute__((__aligned__(n)))
+#define __printf(a, b)	__attribute((format(printf, a, b)))
 
 /* Operations that a side holds before it submits by itself */
 #define QUEUE_SIZE	256
@@ -27,12 +27,15 @@ struct pool {
 	unsigned int access;
 };
 
-/* The receiving side has room to append the sending side's operations */
+/*
+ * The sides share no cache line. The receiving one has room to append the
+ * sending one's operations.
+ */
 struct side {
-	struct tbtrunk_op ops[2 * QUEUE_SIZE];
+	alignas(128) struct tbtrunk_op ops[2 * QUEUE_SIZE];
 	unsigned int count;
 	uint64_t calls;
-} __aligned(128);
+};
 
 /**
  * struct inbox - Receive buffers that are kept posted, in a ring
@@ -93,8 +96,9 @@ int tbs_check_buffer(struct tbstream *tb, struct tbstream_pool *pool, unsigned i
 		     uint64_t offset, uint64_t length);
 int tbs_queue(struct tbstream *tb, unsigned int direction, struct tbstream_pool *pool,
 	      uint64_t offset, uint64_t length, unsigned int flags, uint64_t cookie);
-int tbs_wait(struct tbstream *tb, unsigned int sides, struct tbstream_completion *out,
-	     unsigned int max, unsigned int min, uint64_t deadline);
+int tbs_wait(struct tbstream *tb, unsigned int submit, unsigned int collect,
+	     struct tbstream_completion *out, unsigned int max, unsigned int min,
+	     uint64_t deadline);
 
 int tbs_inbox_default(struct tbstream *tb);
 void tbs_inbox_start(struct tbstream *tb);

@@ -10,9 +10,10 @@
 #include "private.h"
 
 /* The driver fills the caller's array, and takes the caller's flags */
-#define SAME_FIELD(ours, theirs)					\
-	static_assert(offsetof(struct tbstream_completion, ours) ==	\
-		      offsetof(struct tbtrunk_completion, theirs), "layout")
+#define SAME_VALUE(ours, theirs)	static_assert((ours) == (theirs), "differs")
+#define SAME_FIELD(ours, theirs)				\
+	SAME_VALUE(offsetof(struct tbstream_completion, ours),	\
+		   offsetof(struct tbtrunk_completion, theirs))
 
 SAME_FIELD(cookie, cookie);
 SAME_FIELD(offset, offset);
@@ -20,15 +21,21 @@ SAME_FIELD(length, length);
 SAME_FIELD(status, status);
 SAME_FIELD(direction, opcode);
 SAME_FIELD(flags, flags);
-static_assert(sizeof(struct tbstream_completion) == sizeof(struct tbtrunk_completion), "size");
-static_assert(TBSTREAM_SEND == TBTRUNK_OP_SEND && TBSTREAM_SEND == TBTRUNK_POOL_SEND &&
-	      TBSTREAM_RECV == TBTRUNK_OP_RECV && TBSTREAM_RECV == TBTRUNK_POOL_RECV &&
-	      TBSTREAM_SEND == TBTRUNK_ENTER_NO_SENDS && TBSTREAM_RECV == TBTRUNK_ENTER_NO_RECVS,
-	      "directions");
-static_assert(TBSTREAM_UNSIGNALED == TBTRUNK_OP_UNSIGNALED && TBSTREAM_GATHER == TBTRUNK_OP_MORE &&
-	      TBSTREAM_EXACT == TBTRUNK_OP_EXACT && TBSTREAM_MORE == TBTRUNK_COMPLETION_MORE &&
-	      TBSTREAM_RELEASED == TBTRUNK_COMPLETION_RELEASED &&
-	      TBSTREAM_ENDED == TBTRUNK_STATUS_ENDED && TBSTREAM_SLOT == TBTRUNK_SLOT_SIZE, "flags");
+SAME_VALUE(sizeof(struct tbstream_completion), sizeof(struct tbtrunk_completion));
+
+SAME_VALUE(TBSTREAM_SEND, TBTRUNK_OP_SEND);
+SAME_VALUE(TBSTREAM_SEND, TBTRUNK_POOL_SEND);
+SAME_VALUE(TBSTREAM_SEND, TBTRUNK_ENTER_NO_SENDS);
+SAME_VALUE(TBSTREAM_RECV, TBTRUNK_OP_RECV);
+SAME_VALUE(TBSTREAM_RECV, TBTRUNK_POOL_RECV);
+SAME_VALUE(TBSTREAM_RECV, TBTRUNK_ENTER_NO_RECVS);
+SAME_VALUE(TBSTREAM_UNSIGNALED, TBTRUNK_OP_UNSIGNALED);
+SAME_VALUE(TBSTREAM_GATHER, TBTRUNK_OP_MORE);
+SAME_VALUE(TBSTREAM_EXACT, TBTRUNK_OP_EXACT);
+SAME_VALUE(TBSTREAM_MORE, TBTRUNK_COMPLETION_MORE);
+SAME_VALUE(TBSTREAM_RELEASED, TBTRUNK_COMPLETION_RELEASED);
+SAME_VALUE(TBSTREAM_ENDED, TBTRUNK_STATUS_ENDED);
+SAME_VALUE(TBSTREAM_SLOT, TBTRUNK_SLOT_SIZE);
 
 uint64_t tbs_deadline(int timeout)
 {
@@ -101,20 +108,21 @@ static unsigned int side_fail(struct side *side, int error, struct tbstream_comp
 	return count;
 }
 
-/* With no room for completions, this only submits */
-int tbs_wait(struct tbstream *tb, unsigned int sides, struct tbstream_completion *out,
-	     unsigned int max, unsigned int min, uint64_t deadline)
+/* @submit and @collect are sides. With no room for completions, this only submits. */
+int tbs_wait(struct tbstream *tb, unsigned int submit, unsigned int collect,
+	     struct tbstream_completion *out, unsigned int max, unsigned int min,
+	     uint64_t deadline)
 {
 	struct tbtrunk_enter enter = {
 		.size = sizeof(enter),
-		.flags = TBSTREAM_BOTH & ~sides,
+		.flags = TBSTREAM_BOTH & ~collect,
 		.completions = (uintptr_t)out,
 		.nr_completions = max,
 		.min_complete = min,
 		.spin_ns = min ? tb->spin_ns : 0,
 		.deadline_ns = deadline,
 	};
-	unsigned int refused, open = sides, count;
+	unsigned int refused, open = submit, count;
 	int ret;
 
 	/* A full direction must not hold up the other */
@@ -124,10 +132,10 @@ int tbs_wait(struct tbstream *tb, unsigned int sides, struct tbstream_completion
 	}
 
 	count = enter.completed;
-	if (refused && ret != -EFAULT && count < max)
+	if (refused & collect && ret != -EFAULT && count < max)
 		count += side_fail(refused == TBSTREAM_RECV ? &tb->rx : &tb->tx, ret,
 				   out + count, max - count);
-	if (!ret && !max && open != sides)
+	if (!ret && !max && open != submit)
 		ret = -EAGAIN;
 
 	return count || !ret ? (int)count : tbs_fail_plain(ret);
@@ -142,7 +150,7 @@ static int check_sides(unsigned int sides)
 
 int tbstream_submit(struct tbstream *tb, unsigned int sides)
 {
-	return check_sides(sides) ?: tbs_wait(tb, sides, NULL, 0, 0, 0);
+	return check_sides(sides) ?: tbs_wait(tb, sides, sides, NULL, 0, 0, 0);
 }
 
 int tbstream_wait(struct tbstream *tb, unsigned int sides,
@@ -155,7 +163,7 @@ int tbstream_wait(struct tbstream *tb, unsigned int sides,
 		return tbs_fail(-EBUSY, "the inbox does the receiving; use tbstream_recv()");
 
 	return check_sides(sides) ?:
-	       tbs_wait(tb, sides, completions, max, min, tbs_deadline(timeout));
+	       tbs_wait(tb, sides, sides, completions, max, min, tbs_deadline(timeout));
 }
 
 static int deliver(struct tbstream *tb)
@@ -237,7 +245,7 @@ int tbstream_queue_recv(struct tbstream *tb, struct tbstream_pool *pool, uint64_
 	if (flags & ~(TBSTREAM_UNSIGNALED | TBSTREAM_EXACT) || flags == TBSTREAM_UNSIGNALED)
 		return tbs_fail(-EINVAL, "flags %#x are not for a receive", flags);
 	if (tb->inbox.pool)
-		return tbs_fail(-EBUSY, "the inbox does the receiving; open with TBSTREAM_NO_INBOX");
+		return tbs_fail(-EBUSY, "there is an inbox; open with TBSTREAM_NO_INBOX");
 
 	ret = tbs_queue(tb, TBSTREAM_RECV, pool, offset, length, flags, cookie);
 	tb->posted |= !ret;

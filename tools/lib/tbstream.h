@@ -291,7 +291,7 @@ int tbstream_wait(struct tbstream *tb, unsigned int sides,
 		  unsigned int min, int timeout);
 
 /* Set in the counts of tbstream_counters() once the connection has ended */
-#define TBSTREAM_ENDED		(1ULL << 63)
+#define TBSTREAM_ENDED		0x8000000000000000ULL
 
 /*
  * Maps the read-only counts of successful sends and filled receive buffers, for

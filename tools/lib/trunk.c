@@ -104,7 +104,7 @@ int tbstream_open(const char *name, unsigned int flags, struct tbstream **result
 	if (flags & ~TBSTREAM_NO_INBOX)
 		return tbs_fail(-EINVAL, "unknown flags %#x", flags);
 
-	tb = aligned_alloc(_Alignof(struct tbstream), sizeof(*tb));
+	tb = aligned_alloc(alignof(struct tbstream), sizeof(*tb));
 	if (!tb)
 		return tbs_fail_plain(-ENOMEM);
 	memset(tb, 0, sizeof(*tb));
@@ -148,7 +148,7 @@ int tbstream_reset(struct tbstream *tb)
 	tb->tx.count = 0;
 	tb->rx.count = 0;
 	tb->posted = false;
-	while (tbs_wait(tb, TBSTREAM_BOTH, stale, INBOX_BATCH, 0, 0) == INBOX_BATCH)
+	while (tbs_wait(tb, 0, TBSTREAM_BOTH, stale, INBOX_BATCH, 0, 0) == INBOX_BATCH)
 		;
 	if (tb->inbox.pool)
 		tbs_inbox_start(tb);
