@@ -1,0 +1,84 @@
+#!/bin/sh
+# SPDX-License-Identifier: GPL-2.0-only
+# Install what was built: install.sh BUILD_DIR VERSION SONAME
+set -eu
+
+build=$1 version=$2 soname=$3
+tools=$(dirname "$0")/..
+
+: "${DESTDIR=}" "${PREFIX=/usr/local}" "${SYSCONFDIR=/etc}"
+: "${BINDIR=$PREFIX/bin}" "${LIBDIR=$PREFIX/lib}" "${INCLUDEDIR=$PREFIX/include}"
+share=$PREFIX/share
+
+# Neither a unit's command nor a pkg-config file can name such a place.
+for dir in "$PREFIX/" "$SYSCONFDIR" "$BINDIR" "$LIBDIR" "$INCLUDEDIR"; do
+	case $dir in
+	[!/]* | '' | *[\"\'\\\$#[:cntrl:]]*)
+		printf '%s\n' "install: cannot install to $dir: it must start with /, and have no quote, \\, \$, # or control character" >&2
+		exit 2
+		;;
+	esac
+done
+
+# put MODE SOURCE TARGET
+put() {
+	install -D -T -m "$1" -- "$2" "$DESTDIR$3"
+}
+
+# Makes text safe as the replacement of a sed command
+literal() {
+	printf '%s\n' "$1" | sed 's/[&|]/\\&/g'
+}
+
+# template SOURCE TARGET
+template() {
+	sed -e "s|@BINDIR@|$(literal "$BINDIR" | sed 's/%/%%/g')|" \
+		-e "s|@LIBDIR@|$(literal "$LIBDIR")|" \
+		-e "s|@INCLUDEDIR@|$(literal "$INCLUDEDIR")|" \
+		-e "s|@VERSION@|$version|" "$tools/system/$1" | put 644 /dev/stdin "$2"
+}
+
+put 755 "$build/bin/tbstream" "$BINDIR/tbstream"
+put 644 "$tools/lib/tbstream.h" "$INCLUDEDIR/tbstream.h"
+put 644 "$build/libtbstream.a" "$LIBDIR/libtbstream.a"
+put 644 "$build/libtbstream.so.$version" "$LIBDIR/libtbstream.so.$version"
+ln -sfn -- "libtbstream.so.$version" "$DESTDIR$LIBDIR/$soname"
+ln -sfn -- "$soname" "$DESTDIR$LIBDIR/libtbstream.so"
+template libtbstream.pc.in "$LIBDIR/pkgconfig/libtbstream.pc"
+
+for page in "$tools"/man/*.[1-8]; do
+	put 644 "$page" "$share/man/man${page##*.}/${page##*/}"
+done
+for example in "$tools"/examples/*.c; do
+	put 644 "$example" "$share/doc/tbstream/examples/${example##*/}"
+done
+put 644 "$tools/../LICENSE.MIT" "$share/doc/tbstream/LICENSE.MIT"
+put 644 "$tools/system/completion.bash" "$share/bash-completion/completions/tbstream"
+
+put 644 "$tools/system/60-tbstream.rules" "$PREFIX/lib/udev/rules.d/60-tbstream.rules"
+put 644 "$tools/system/sysusers.conf" "$PREFIX/lib/sysusers.d/tbstream.conf"
+template tbstream@.service.in "$PREFIX/lib/systemd/system/tbstream@.service"
+
+# What is under /etc may have been edited, and is root's.
+limits=$SYSCONFDIR/security/limits.d/60-tbstream.conf
+if [ -z "$DESTDIR" ] && [ "$(id -u)" != 0 ] && [ "$SYSCONFDIR" = /etc ]; then
+	echo "install: not root, so the group, the udev rules and the memlock limit are not in effect" >&2
+	exit 0
+fi
+[ -e "$DESTDIR$limits" ] || put 644 "$tools/system/limits.conf" "$limits"
+[ -d "$DESTDIR$SYSCONFDIR/tbstream" ] || install -d -- "$DESTDIR$SYSCONFDIR/tbstream"
+
+# A package does the rest in its own way.
+if [ -n "$DESTDIR" ] || [ "$(id -u)" != 0 ]; then
+	exit 0
+fi
+PATH=$PATH:/usr/sbin:/sbin
+getent group tbstream >/dev/null || groupadd --system tbstream
+ldconfig
+if [ -e /run/udev/control ]; then
+	udevadm control --reload
+	udevadm trigger --subsystem-match=misc --sysname-match='tbstream*'
+fi
+if [ -d /run/systemd/system ]; then
+	systemctl daemon-reload
+fi
