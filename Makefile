@@ -7,21 +7,27 @@ export TBSTREAM_ARG_FILE := $(value FILE)
 export TBSTREAM_ARG_GPU := $(value GPU)
 export TBSTREAM_ARG_TREE := $(value TREE)
 export TBSTREAM_ARG_TESTS := $(value TESTS)
+$(foreach name,PREFIX DESTDIR BINDIR LIBDIR INCLUDEDIR SYSCONFDIR,\
+	$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
 MAKEOVERRIDES :=
 
 tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
-.PHONY: help demo test lint rocm
+.PHONY: help demo install test lint rocm
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo [FILE=PATH]               send a file between two emulated hosts'
+	@echo 'make install [PREFIX=] [DESTDIR=]   the library and the tbstream command'
 	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
 	@echo 'make lint [TREE=DIR]                the static checks alone'
 	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
 
 demo:
 	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
+
+install:
+	@scripts/install
 
 test:
 	@set -f; scripts/test $(tree) $$TBSTREAM_ARG_TESTS
