@@ -133,5 +133,7 @@ def build(tree: Path | None = None) -> Path:
                      .encode(), executable=True).write(result / path.name)
         if tests:
             (result / "kselftest").symlink_to(tests / "install")
+        if built:
+            (result / "tools").symlink_to(built / "out")
 
     return util.cached_dir("programs", util.digest(*map(str, folders)), fill)

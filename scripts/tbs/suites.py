@@ -2,9 +2,10 @@
 """The kselftest runs of "make test": one boot of a pair of hosts each."""
 
 import dataclasses
+import shlex
 from collections.abc import Sequence
 
-from . import sources
+from . import sources, util
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,13 @@ def selftests(name: str, programs: Sequence[str], *options: str,
     twin = f"pair-sshd && {TWIN_SERVER}" if BY_SSH in lines else TWIN_SERVER
     return Run(name, LEADER.format(programs=lines), twin, options, kernels,
                seconds, host_c=twin if hosts == 3 else "")
+
+
+def tool(name: str, *options: str, kernels: str = "patched") -> Run:
+    """Run a script of scripts/tests/tool on both hosts."""
+    script = shlex.quote(str(util.ROOT / f"scripts/tests/tool/{name}.sh"))
+    return Run(f"tool-{name}", f"bash {script}", f"bash {script}", options,
+               kernels, seconds=1200)
 
 
 # Such cables need no lane bonding, which takes 4 s and gives up on a host
@@ -111,8 +119,12 @@ RUNS: tuple[Run, ...] = (
         "stream_hotplug reboot_*"],
         "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
         "stopped-ring,stuck-teardown,unready-path", kernels="stock,patched"),
+    tool("command", "--speed=80,20", "--unplugged=0,1",
+         "--modules=thunderbolt,thunderbolt_net"),
+    tool("system", "--cables=1", "--speed=80", kernels="patched,stock"),
 )
 
 # Debian packages that the commands need.
-PACKAGES = ("iperf3", "iproute2", "iputils-ping", "kmod", "openssh-client",
-            "openssh-server", "procps", "socat", "util-linux")
+PACKAGES = ("cpio", "initramfs-tools-core", "iperf3", "iproute2",
+            "iputils-ping", "jq", "kmod", "openssh-client", "openssh-server",
+            "procps", "socat", "systemd", "udev", "util-linux", "xxhash")

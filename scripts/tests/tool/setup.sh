@@ -1,0 +1,139 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# shellcheck shell=bash
+# up, down, status and doctor. Cable 0 has 80 Gb/s. Cable 1 has 20, or 10 if its
+# lanes do not bond.
+
+up_loads_the_driver_before_any_cable() {
+	exits 1 tbstream doctor --json
+	finds problem not-loaded
+	finds problem no-peer
+
+	exits 0 tbstream up t
+	is "$OUT$ERR" /dev/tbstream0
+	test -c "$OUT"
+	exits 6 tbstream up t --wait=0.1
+	is "$OUT" ""
+	has "$ERR" "no cable"
+	on B tbstream down t
+}
+
+doctor_finds_differing_names() {
+	on B exits 0 tbstream up T
+	on B sysctl -q kernel.hostname=$'b\e[2J"\xff\\'
+	pair-barrier
+	on A usb4-model plug 0
+	on A usb4-model plug 1
+	await cables_are 2
+	if [ "$PAIR_HOST" = A ]; then
+		await attribute_is t/reason no-such-trunk
+		exits 1 tbstream doctor t --json
+		finds problem no-such-trunk "tbstream up t"
+		finds warning slow-cable "[12]0 Gb/s"
+		finds ok cable "80 Gb/s"
+	fi
+}
+
+up_waits_for_the_peer() {
+	on B tbstream down T
+	exits 0 tbstream up t --wait
+	is "$OUT" /dev/tbstream0
+	await attribute_is t/rails 3
+}
+
+a_peers_name_is_only_text() {
+	[ "$PAIR_HOST" = A ] || return 0
+	for command in status doctor; do
+		exits 0 tbstream "$command"
+		has "$OUT" 'b\x1b[2J"\xff\x5c'
+		[[ $OUT != *$'\e'* ]]
+	done
+	exits 0 tbstream status --json
+	is "$(jq -r '.trunks[0].peer' <<<"$OUT")" 'b\x1b[2J"\xff\x5c'
+}
+
+up_chooses_the_peer() {
+	[ "$PAIR_HOST" = B ] || return 0
+	exits 6 tbstream up t --peer elsewhere --wait=0.2
+	exits 1 tbstream doctor --json
+	finds problem no-peer 'elsewhere.*lead to \\"A'
+	exits 0 tbstream up t --peer a --wait=60
+}
+
+up_changes_only_what_is_given() {
+	printf '\xef\xbb\xbfMax-Rails = "2"\r\nWEIGHTS = 5, 5\r\n' >t.conf
+	exits 0 tbstream up t --config t.conf --max-rails 4 --all-rings --wait
+	await attribute_is t/rails 4
+	exits 0 nobody tbstream up t --all-rings
+	is "$OUT" /dev/tbstream0
+	attribute_is t/weights "5 5"
+	exits 4 nobody tbstream up t --max-rails 1
+	exits 4 nobody tbstream down t
+}
+
+a_trunk_in_use_is_left_alone() {
+	exec 7<>/dev/tbstream0
+	await attribute_is t/state connected
+	exits 5 tbstream down t
+	has "$ERR" "(pid $$)"
+	exits 5 tbstream up t --max-rails 1
+	exits 5 tbstream send t /dev/null
+	attribute_is t/state connected
+	pair-barrier
+	exec 7>&-
+}
+
+status_shows_cables_and_rails() {
+	await attribute_is t/state ready
+	exits 0 tbstream status t --json
+	is "$(jq -c '[([.cables[].speed_gbps] | length, max), (.trunks[0] | .device, .state,
+		([.rails[].speed_gbps == 80] | sort))]' <<<"$OUT")" \
+		'[2,80,"/dev/tbstream0","ready",[false,false,true,true]]'
+	exits 3 tbstream status absent
+
+	coproc WATCH { exec tbstream status --json --watch=0.05; }
+	exec 8<&"${WATCH[0]}"
+	local pid=$!
+	read -r OUT <&8
+	has "$OUT" '"name":"t"'
+	exits 0 tbstream up later
+	until [[ $OUT == *'"name":"later"'* ]]; do read -r OUT <&8; done
+	kill "$pid"
+	wait "$pid" || true
+	exec 8<&-
+}
+
+doctor_names_who_has_the_rings() {
+	await attribute_is later/reason out-of-rings
+	exits 1 tbstream doctor later --json
+	finds problem out-of-rings "trunk t, with 4 rails"
+	pair-barrier
+	tbstream down later
+}
+
+doctor_checks_the_users_rights() {
+	[ "$PAIR_HOST" = A ] || return 0
+	exits 1 nobody tbstream doctor --json
+	finds problem permission "udev rules"
+	exits 4 nobody tbstream send t /dev/null
+	has "$ERR" 'group "tbstream"'
+
+	chmod 666 /dev/tbstream0
+	exits 1 nobody prlimit --memlock=65536 tbstream doctor --json
+	finds problem memlock "64.0 KiB"
+	finds_no permission
+	exits 4 nobody prlimit --memlock=65536 tbstream send t /dev/null
+	has "$ERR" "memlock limit"
+}
+
+down_removes_the_trunk() {
+	exec 7<>/dev/tbstream0
+	exits 0 tbstream up t --force --max-rails 1
+	attribute_is t/max_rails 1
+	tbstream down t --force
+	exec 7>&-
+	tbstream down t
+	test ! -e /dev/tbstream0
+	exits 3 tbstream recv t
+	exits 1 tbstream doctor t --json
+	finds problem not-up
+}
