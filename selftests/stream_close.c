@@ -192,7 +192,7 @@ TEST(open_survives_lack_of_memory, .seconds = 120)
 {
 	static const char *const knobs[] = {
 		"failslab/ignore-gfp-wait", "failslab/verbose", "fail_page_alloc/ignore-gfp-wait",
-		"fail_page_alloc/min-order", "fail_page_alloc/verbose",
+		"fail_page_alloc/min-order", "fail_page_alloc/verbose", "fail_usercopy/verbose",
 	};
 	unsigned int failures = 0;
 	const char *device;
@@ -220,7 +220,8 @@ TEST(open_survives_lack_of_memory, .seconds = 120)
 		SYS(write(nth, "0", 1));
 		if (fd >= 0) {
 			SYS(close(fd));
-		} else {
+		} else if (error != EFAULT) {
+			/* EFAULT is the turn of copying the name */
 			CHECK_EQ(error, ENOMEM);
 			failures++;
 		}

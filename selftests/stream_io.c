@@ -171,3 +171,39 @@ TEST(nonblocking_read_waits_for_lock)
 	thread_join(threads[1]);
 	close_both();
 }
+
+static bool done;
+
+static void keep_writing(void)
+{
+	while (!__atomic_load_n(&done, __ATOMIC_SEQ_CST)) {
+		if (write(fd, "", 1) < 0)
+			CHECK_EQ(errno, EAGAIN);
+	}
+}
+
+/* The same by chance, which needs two CPUs or a preemptible kernel */
+TEST(nonblocking_read_beside_writer)
+{
+	pthread_t thread;
+	char byte;
+
+	open_both(O_NONBLOCK);
+	if (host == HOST_A) {
+		data_write(fd, STREAM_FRAME, 1, 0);
+		host_barrier();
+		SYS(close(fd));
+		return;
+	}
+
+	thread = thread_start(keep_writing);
+	poll_wait(fd, POLLIN);
+	for (size_t i = 0; i < STREAM_FRAME; i++)
+		CHECK_EQ(SYS(read(fd, &byte, 1)), 1);
+	__atomic_store_n(&done, true, __ATOMIC_SEQ_CST);
+	thread_join(thread);
+	host_barrier();
+	/* A does not read, so frames may be left */
+	if (close(fd))
+		CHECK_EQ(errno, ENXIO);
+}

@@ -112,7 +112,8 @@ RUNS: tuple[Run, ...] = (
         "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
         "stopped-ring,stuck-teardown,unready-path",
         "--expect-log=tbstream: |HopID .* is not available|failed to send "
-        "XDomain response|failed to reach state|lost during suspend"),
+        "XDomain response|failed to reach state|lost during suspend"
+        "|kmemleak: Cannot allocate a scan area"),
     # Reopening relies on delays that the debug kernel can overrun.
     selftests("plain-stock-peer", [
         "stream_compat", "stream_close transfers_back_to_back",
