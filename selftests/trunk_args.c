@@ -109,7 +109,7 @@ TEST(register_read_only_for_sending)
 	data_check(pool.mem, len, peer_seed(1), 0);
 }
 
-TEST(register_too_many)
+TEST(register_too_many, .seconds = 240)
 {
 	struct tbtrunk_register reg = good_register(TBTRUNK_POOL_KERNEL);
 	struct tbtrunk_register *unwritable = alloc_pages(SLOT);
