@@ -45,7 +45,7 @@ def _chroot(suite: str) -> Path:
                   ["mmdebstrap", "--mode=root", "--variant=essential",
                    f"--keyring={sources.KEYRING}",
                    f"--include={','.join(PACKAGES)}", "--", suite,
-                   folder / "root", mirror])
+                   folder / "root", str(mirror)])
 
     return util.cached_dir("chroots", f"{suite}-{util.digest(*PACKAGES)}",
                            fill) / "root"
