@@ -2,9 +2,12 @@
 
 # What the user gives reaches the shell through the environment, unexpanded,
 # so that any file name stays text.
-unexport FILE GPU TREE TESTS
+unexport CASES FILE GPU ROUNDS SEED TREE TESTS
+export TBSTREAM_ARG_CASES := $(value CASES)
 export TBSTREAM_ARG_FILE := $(value FILE)
 export TBSTREAM_ARG_GPU := $(value GPU)
+export TBSTREAM_ARG_ROUNDS := $(value ROUNDS)
+export TBSTREAM_ARG_SEED := $(value SEED)
 export TBSTREAM_ARG_TREE := $(value TREE)
 export TBSTREAM_ARG_TESTS := $(value TESTS)
 $(foreach name,PREFIX DESTDIR BINDIR LIBDIR INCLUDEDIR SYSCONFDIR,\
@@ -13,7 +16,7 @@ MAKEOVERRIDES :=
 
 tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
-.PHONY: help demo install test lint rocm
+.PHONY: help demo install test lint rocm bench soak
 .NOTPARALLEL:
 
 help:
@@ -22,6 +25,8 @@ help:
 	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
 	@echo 'make lint [TREE=DIR]                the static checks alone'
 	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
+	@echo 'make bench [CASES=NAMES]            compare trunks with TCP and stock streams'
+	@echo 'make soak [SEED=N] [ROUNDS=N]       mix traffic and faults on the debug kernel'
 
 demo:
 	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
@@ -37,3 +42,11 @@ lint:
 
 rocm:
 	@scripts/rocm $(tree) "--gpu=$$TBSTREAM_ARG_GPU"
+
+bench:
+	@set -f; scripts/bench $(tree) $$TBSTREAM_ARG_CASES
+
+soak:
+	@scripts/selftest $(tree) --kernels=debug --speed=80 --timeout=0 \
+		"--env=TB_SOAK_SEED=$${TBSTREAM_ARG_SEED:-1}" \
+		"--env=TB_SOAK_ROUNDS=$${TBSTREAM_ARG_ROUNDS:-1000}" -- 'trunk_fault soak'

@@ -240,6 +240,16 @@ static void suspend(void)
 	SYS(file_write("mem", "/sys/power/state"));
 }
 
+static void kill_controller(void)
+{
+	char *pci = model("get c1.pci");
+
+	defer_shell("cd " PCI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
+		    pci, pci, "pair-expect-log");
+	shell("pair-expect-log '%s' 'controller does not answer'", pci);
+	model("kill 1");
+}
+
 static void unbind(void)
 {
 	char *pci = model("get c1.pci");
@@ -269,6 +279,7 @@ static void disrupted(void)
 
 VARIANT(stream_suspend, disrupted, .data = suspend, .model = true, .seconds = 120)
 VARIANT(stream_unbind, disrupted, .data = unbind, .model = true, .seconds = 120)
+VARIANT(stream_dead_controller, disrupted, .data = kill_controller, .model = true, .seconds = 120)
 
 /* Each round opens the trunk and meets one fault. Host A's variables count. */
 TEST(soak, .model = true, .seconds = 24 * 3600)

@@ -1,0 +1,79 @@
+# SPDX-License-Identifier: GPL-2.0-only
+# shellcheck shell=bash
+# Sourced in both guests by "make bench". Each kind of link sets "link" to the
+# arguments of "tbstream bench", and "undo" to what takes it down again.
+
+set -e
+PATH=$TOOLS:$PATH
+held=()
+made=0
+cp /proc/kallsyms "$PAIR_OUTPUT/$PAIR_HOST.symbols"
+
+await() {
+	until "$@"; do sleep 0.1; done
+}
+
+trunk() {
+	tbstream up bench --wait=60 "$@" >/dev/null
+	link=(bench)
+	undo=(tbstream down bench)
+}
+
+tcp() {
+	local net=(/sys/bus/thunderbolt/devices/0-*.*/net/*)
+	local name=${net[0]##*/}
+
+	ip address add "10.78.0.${PAIR_ADDR##*.}/24" dev "$name"
+	ip link set "$name" mtu 65520 up
+	await grep -qx 1 "/sys/class/net/$name/carrier"
+	if [ "$PAIR_HOST" = A ]; then
+		link=(--listen=10.78.0.1)
+	else
+		link=(--connect=10.78.0.1)
+	fi
+	undo=(ip link set "$name" down)
+}
+
+# streams COUNT RING_SIZE BUSY_POLL: two on each cable at most
+streams() {
+	local root=/sys/kernel/config/thunderbolt/stream services n folder device fd
+
+	mapfile -t services < <(grep -lx stream /sys/bus/thunderbolt/devices/*/key)
+	link=()
+	undo=(rmdir)
+	for ((n = 0; n < $1; n++)); do
+		folder=${services[n % 2]%/key}
+		# A stock host goes on offering the HopIDs of a removed name.
+		folder=$root/${folder##*/}/s$((++made))
+		mkdir -p "$folder"
+		# Neither host may take the other's HopIDs as its defaults.
+		pair-barrier
+		echo "$2" >"$folder/ring_size"
+		echo "$3" >"$folder/busy_poll"
+		echo $((9 + n)) | tee "$folder/in_hopid" >"$folder/out_hopid"
+		device=/dev/tbstream$(<"$folder/index")
+		link+=("--stream=$device")
+		undo+=("$folder")
+		# A stock stream can hang if data arrives while it is being opened.
+		exec {fd}<>"$device"
+		held+=("$fd")
+	done
+}
+
+measure() {
+	pair-barrier
+	tbstream bench "${link[@]}" --json --role="${PAIR_HOST,}" \
+		--hook='usb4-model counters' "$@" >>"$PAIR_OUTPUT/$PAIR_HOST.runs"
+}
+
+finish() {
+	local fd
+
+	pair-barrier
+	for fd in "${held[@]}"; do
+		exec {fd}>&-
+	done
+	held=()
+	"${undo[@]}"
+	pair-barrier
+}
