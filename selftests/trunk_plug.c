@@ -264,6 +264,40 @@ TEST(module_order, .model = true, .seconds = 180)
 		CHECK(strcmp(services[0], services[1]));
 }
 
+/* Host B loads the module after host A has read its properties, but before the reverse */
+TEST(module_during_discovery, .model = true, .seconds = 120)
+{
+	const char *cable;
+
+	begin();
+	trunk_drop();
+	cable = cable_shared(1);
+	if (host == HOST_B) {
+		defer_shell("usb4-model clear; modprobe thunderbolt_stream");
+		shell("rmmod thunderbolt_stream");
+	}
+	WAIT_FOR(!cable_count());
+	host_barrier();
+	pull_cable(0);
+	pull_cable(1);
+	WAIT_FOR(!file_exists(TB_DEVICES "/%s", cable));
+
+	/* The first two replies are the UUID and that to the first notification */
+	if (host == HOST_B)
+		model("fault ctl-lose dir=rx pdf=7 after=2 count=0");
+	host_barrier();
+	plug_cable(1);
+	if (host == HOST_A)
+		WAIT_FOR(cable_service("*", "network"));
+	host_barrier();
+
+	if (host == HOST_B) {
+		shell("modprobe thunderbolt_stream");
+		model("clear");
+	}
+	WAIT_FOR(cable_count() == 1);
+}
+
 /* Host B loses power. Host A does nothing but open again. */
 TEST(peer_reboots, .model = true, .seconds = 300)
 {
