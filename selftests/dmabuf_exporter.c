@@ -263,6 +263,7 @@ TEST(replug, .model = true, .seconds = 240)
 		defer_shell("usb4-model plug 1");
 		model("pull 1");
 	}
+	host_barrier();
 	CHECK_EQ(trunk_wait_ended(fd), ENOLINK);
 	WAIT_FOR(exporter_get(&buf, "attached") == 1);
 	exporter_check(&buf, 1);
@@ -274,6 +275,7 @@ TEST(replug, .model = true, .seconds = 240)
 		exporter_set(&buf, "fail_map", 1);
 		model("plug 1");
 	}
+	host_barrier();
 	WAIT_FOR(cable_count() == 2);
 	reset_both();
 	exchange(&pool);

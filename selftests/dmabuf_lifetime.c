@@ -212,6 +212,7 @@ TEST(replug, .model = true, .seconds = 180)
 		defer_shell("usb4-model plug 0");
 		model("pull 0");
 	}
+	host_barrier();
 	CHECK_EQ(trunk_wait_ended(fd), ENOLINK);
 	do {
 		enter = enter_args(NULL, 0, done, ARRAY_SIZE(done));
@@ -223,6 +224,7 @@ TEST(replug, .model = true, .seconds = 180)
 
 	if (host == HOST_A)
 		model("plug 0");
+	host_barrier();
 	reconnect(&b, &a, 4);
 	CHECK_EQ(dmabuf_attachments(inode), 4);
 
