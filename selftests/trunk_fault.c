@@ -250,7 +250,7 @@ static void kill_controller(void)
 	model("kill 1");
 }
 
-static void unbind(void)
+static void remove_driver(void)
 {
 	char *pci = model("get c1.pci");
 
@@ -278,7 +278,7 @@ static void disrupted(void)
 }
 
 VARIANT(stream_suspend, disrupted, .data = suspend, .model = true, .seconds = 120)
-VARIANT(stream_unbind, disrupted, .data = unbind, .model = true, .seconds = 120)
+VARIANT(stream_unbind, disrupted, .data = remove_driver, .model = true, .seconds = 120)
 VARIANT(stream_dead_controller, disrupted, .data = kill_controller, .model = true, .seconds = 120)
 
 /* Each round opens the trunk and meets one fault. Host A's variables count. */

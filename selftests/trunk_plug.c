@@ -275,8 +275,9 @@ TEST(module_during_discovery, .model = true, .seconds = 120)
 	if (host == HOST_B) {
 		defer_shell("usb4-model clear; modprobe thunderbolt_stream");
 		shell("rmmod thunderbolt_stream");
+	} else {
+		WAIT_FOR(!cable_count());
 	}
-	WAIT_FOR(!cable_count());
 	host_barrier();
 	pull_cable(0);
 	pull_cable(1);
