@@ -77,6 +77,7 @@ static void defaults(void)
 	CHECK_EQ(rails_on(ONE, net), 1);
 	for (unsigned int i = 0; i < 3; i++)
 		CHECK_LE(cable_speed(net), rail_number(ONE, i, "speed"));
+	host_barrier();
 
 	if (host == test->arg[0])
 		trunk_wait_reason(ONE, "no-such-trunk");

@@ -81,7 +81,8 @@ static uint64_t hash(const char *text)
 
 uint64_t cable_id(const char *cable)
 {
-	return hash(file_read(TB_DEVICES "/%s/unique_id", cable)) +
+	/* A sum would be the same for two crossed cables with consecutive UUIDs */
+	return hash(file_read(TB_DEVICES "/%s/unique_id", cable)) *
 	       hash(file_read(TB_DEVICES "/%d-0/unique_id", atoi(cable)));
 }
 
