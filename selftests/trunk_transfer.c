@@ -466,6 +466,7 @@ TEST(doorbells, .model = true)
 		  (double)interrupts / nr);
 	CHECK_GE(doorbells, nr);
 	CHECK_LE(doorbells, 8 * nr);
+	CHECK_LE(interrupts, 2 * 4 * nr);
 	CHECK_EQ(model_counter("violations"), violations);
 }
 
