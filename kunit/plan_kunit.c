@@ -208,6 +208,17 @@ static void tb_test_plan_checksum(struct kunit *test)
 	KUNIT_EXPECT_NE(test, plan_both(test, test->priv, &one_two), 0x4084b14b);
 }
 
+/* Each host's two routers differ in one bit, and the checksums of the ends add up alike */
+static void tb_test_plan_key_crossed(struct kunit *test)
+{
+	uuid_t a0 = UUID_INIT(1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), a1 = a0;
+	uuid_t b0 = UUID_INIT(0x64b, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0), b1 = b0;
+
+	a1.b[4] = 1;
+	b1.b[4] = 1;
+	KUNIT_EXPECT_NE(test, tbtrunk_plan_key(&a0, 2, &b1, 2), tbtrunk_plan_key(&a1, 2, &b0, 2));
+}
+
 static void tb_test_plan_key(struct kunit *test)
 {
 	uuid_t a = UUID_INIT(0x00010203, 0x0405, 0x0607,
@@ -217,7 +228,7 @@ static void tb_test_plan_key(struct kunit *test)
 	struct rnd_state rnd = tb_test_seed(2);
 	unsigned int round;
 
-	KUNIT_EXPECT_EQ(test, tbtrunk_plan_key(&a, 1, &b, 3), 0xd4e47068);
+	KUNIT_EXPECT_EQ(test, tbtrunk_plan_key(&a, 1, &b, 3), 0x753912d8);
 
 	for (round = 0; round < 200; round++) {
 		u32 key = tbtrunk_plan_key(&a, 1, &b, 3);
@@ -255,6 +266,7 @@ static struct kunit_case tb_test_plan_cases[] = {
 	KUNIT_CASE(tb_test_plan_random),
 	KUNIT_CASE(tb_test_plan_checksum),
 	KUNIT_CASE(tb_test_plan_key),
+	KUNIT_CASE(tb_test_plan_key_crossed),
 	KUNIT_CASE(tb_test_plan_weight),
 	{ }
 };
