@@ -50,7 +50,9 @@ POOL = "pool-kernel"
 TRUNK = "trunk --all-rings"
 
 BOOTS = (
-    Boot(("--kernels=stock", "--expect-violation=all"), (
+    # Setting up stock streams can upset the exchange of properties.
+    Boot(("--kernels=stock", "--expect-violation=all",
+          "--expect-log=failed .* properties"), (
         Case("tcp", "tcp", _runs("tcp", *ONE_RING, SMALL), 10),
         *(Case(f"stream/{size}", f"streams 1 {size} 0",
                _runs("stream", *ONE_RING), 10) for size in (256, 4096)),
