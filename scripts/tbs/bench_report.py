@@ -124,7 +124,7 @@ unset xtics
 unset key
 set title "Throughput, in rings"
 {panel.format(2)}
-set title "Thousand instructions per MiB, both hosts"
+set title "k instructions per MiB, both hosts"
 {panel.format(3)}
 """)
         util.output(["gnuplot", "plot"], cwd=folder)
