@@ -162,6 +162,26 @@ TEST(empty_input)
 	thread_join(helper);
 }
 
+/* The writer is gone before the hosts have connected */
+TEST(hasty_empty_writer)
+{
+	trunk_setup();
+	for (unsigned int i = 0; i < 10; i++) {
+		char byte;
+		int fd;
+
+		if (host == HOST_A) {
+			host_recv();
+			SYS(close(trunk_open(TRUNK, O_WRONLY | O_NONBLOCK)));
+		} else {
+			fd = trunk_open(TRUNK, O_RDONLY);
+			tell_peer();
+			CHECK_EQ(read(fd, &byte, 1), 0);
+			SYS(close(fd));
+		}
+	}
+}
+
 /* The pause is the point here: it is longer than any time-out of the driver */
 static void dawdle(void)
 {

@@ -81,7 +81,7 @@ RUNS: tuple[Run, ...] = (
         "trunk_transfer -*_[238]_rails -36mb_1_* -1gib_* -doorbells",
         "trunk_wait", "trunk_connection", "trunk_args",
         "trunk_io -*36mb -*16384 -epoll_level -io_uring_* -signal_write_n*",
-        "trunk_close -slow_* -stalled_*",
+        "trunk_close -slow_* -stalled_* -hasty_*",
         "trunk_rails a_* rail_* two_* out_of_rings beside_* uevents",
         "trunk_fault soak", "trunk_plug pull_* lost_* probe_order"],
         GEN4, seconds=1800),
