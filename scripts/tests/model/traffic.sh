@@ -28,6 +28,10 @@ network() {
 	ping -q -c 1 -s 20000 10.0.0.$((3 - me)) >/dev/null
 	report network violations c$fast.ring1.rx.frames
 	pair-barrier
+	# A late ARP probe would be counted among the streams' frames.
+	ip address flush dev "${dev[0]##*/}"
+	ip neighbour flush dev "${dev[0]##*/}"
+	pair-barrier
 }
 network
 
