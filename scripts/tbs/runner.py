@@ -1,13 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0-only
 """Choose, run and count the tests."""
 
+import concurrent.futures
+import contextlib
 import fnmatch
 import functools
+import io
+import multiprocessing
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from . import lint, rocm, suites, tap, unit, util
@@ -109,19 +113,51 @@ def select(patterns: Sequence[str]) -> dict[str, Job]:
     return {name: job for name, job in found.items() if name in chosen}
 
 
-def run(chosen: dict[str, Job], tree: Path | None) -> int:
+def _run_job(name: str, job: Job, tree: Path | None) -> Tally:
+    print(f"== {name}", flush=True)
+    start = time.monotonic()
+    try:
+        tally = job(name, tree)
+    except (Error, OSError) as error:
+        print(error)
+        tally = Tally(failed=[name])
+    print(f"-- {name}: {'FAILED' if tally.failed else 'done'} in "
+          f"{time.monotonic() - start:.0f} s", flush=True)
+    return tally
+
+
+def _run_quietly(name: str, job: Job, tree: Path | None) -> tuple[str, Tally]:
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        tally = _run_job(name, job, tree)
+    return output.getvalue(), tally
+
+
+def _results(chosen: dict[str, Job], tree: Path | None,
+             at_once: int) -> Iterator[Tally]:
+    """Run jobs side by side, since guests spend much of their time waiting."""
+    if min(at_once, len(chosen)) == 1:
+        yield from (_run_job(*job, tree) for job in chosen.items())
+        return
+    pool = concurrent.futures.ProcessPoolExecutor(at_once)
+    try:
+        for done in concurrent.futures.as_completed(
+                [pool.submit(_run_quietly, *job, tree)
+                 for job in chosen.items()]):
+            output, tally = done.result()
+            print(output, end="", flush=True)
+            yield tally
+    except BaseException:
+        for worker in multiprocessing.active_children():
+            worker.terminate()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run(chosen: dict[str, Job], tree: Path | None, at_once: int = 1) -> int:
     """Run the jobs, print the totals last, and return an exit status."""
     total = Tally()
-    for name, job in chosen.items():
-        print(f"== {name}", flush=True)
-        start = time.monotonic()
-        try:
-            tally = job(name, tree)
-        except (Error, OSError) as error:
-            print(error)
-            tally = Tally(failed=[name])
-        print(f"-- {name}: {'FAILED' if tally.failed else 'done'} in "
-              f"{time.monotonic() - start:.0f} s", flush=True)
+    for tally in _results(chosen, tree, at_once):
         total.add(tally)
     print()
     for name in total.skipped:
