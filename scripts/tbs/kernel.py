@@ -14,11 +14,11 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from . import plain, series, sources, util, vmlinux
+from . import compat, plain, series, sources, util, vmlinux
 from .series import File, Git
 from .util import Error
 
-FLAVOURS = ("patched", "stock", "debug")
+FLAVOURS = ("patched", "stock", "debug", "7.1")
 DRIVERS = ("drivers/thunderbolt/", "drivers/net/thunderbolt/")
 HEADERS = ("include/linux/thunderbolt", "include/uapi/linux/thunderbolt")
 NOT_COMPILED = ("Documentation/", "tools/", "MAINTAINERS")
@@ -87,11 +87,11 @@ def module_sources(tree: Path | None = None) -> Sources:
                     if name.startswith("kunit/")}
 
 
-def _kbuild(debug: bool) -> File:
+def _kbuild(options: dict[str, str], debug: bool = False) -> File:
     """Write the top makefile, which stands in for the series' Kconfig."""
     lines = ["NOSTDINC_FLAGS += -I$(src)/include -I$(src)/include/uapi",
              f"obj-m += {' '.join(DRIVERS)}"]
-    for name, value in vmlinux.fragment("series", debug).items():
+    for name, value in options.items():
         if value != "n":
             macro = f"{name}_MODULE" if value == "m" else name
             lines += [f"export {name} := {value}",
@@ -109,8 +109,9 @@ def key(files: Sources) -> str:
 
 
 @contextlib.contextmanager
-def staged(base: Path, files: Sources,
-           user: str) -> Iterator[tuple[Path, list[str | Path]]]:
+def staged(base: Path, files: Sources, user: str,
+           linux: sources.Project = sources.LINUX
+           ) -> Iterator[tuple[Path, list[str | Path]]]:
     """Update a lasting copy of the sources; yield it and its make command."""
     with util.work_dir(f"modules-{base.name}-{util.digest(user)}") as folder:
         listing = folder / "files.json"
@@ -121,24 +122,37 @@ def staged(base: Path, files: Sources,
         (folder / "include/uapi").mkdir(parents=True, exist_ok=True)
         for path, file in files.items():
             file.write(folder / path)
-        yield folder, [*vmlinux.make(base / "build"), f"M={folder}", "W=1"]
+        yield folder, [*vmlinux.make(base / "build", linux), f"M={folder}",
+                       "W=1"]
 
 
 def buildable(debug: bool, tree: Path | None = None) -> Sources:
     """Return all that staged() needs for one flavour's modules."""
-    return module_sources(tree) | {"Kbuild": _kbuild(debug)}
+    return module_sources(tree) | {
+        "Kbuild": _kbuild(vmlinux.fragment("series", debug), debug)}
+
+
+def portable(tests: bool, tree: Path | None = None) -> Sources:
+    """Return the same with the layer that Linux 7.1 and 7.2 need."""
+    top = _kbuild(compat.OPTIONS | vmlinux.fragment("series", tests))
+    return compat.add_layer(module_sources(tree)) | {
+        "Kbuild": File(top.data + b"\n" + compat.read("Kbuild"))}
 
 
 def _patched_root(base: Path, release: str, flavour: str,
                   tree: Path | None) -> Path:
-    files = buildable(flavour == "debug", tree)
+    if flavour == "7.1":
+        linux, files = sources.LINUX_7_1, portable(True, tree)
+    else:
+        linux, files = sources.LINUX, buildable(flavour == "debug", tree)
 
     def fill(root: Path) -> None:
         shutil.copytree(base / "root", root, dirs_exist_ok=True,
                         ignore=shutil.ignore_patterns("thunderbolt"),
                         copy_function=lambda old, new: os.link(old, new)
                         if old.endswith(".ko") else shutil.copy(old, new))
-        with staged(base, files, str(tree or util.ROOT)) as (folder, make):
+        with staged(base, files, str(tree or util.ROOT),
+                    linux) as (folder, make):
             log = util.step(f"Building the {flavour} modules",
                             [*make, "--silent", "modules"],
                             env=vmlinux.ENVIRONMENT)
@@ -160,7 +174,8 @@ def build(flavour: str, tree: Path | None = None) -> Kernel:
     if flavour not in FLAVOURS:
         raise Error(f'there is no kernel "{flavour}": choose from '
                     + ", ".join(FLAVOURS))
-    base = vmlinux.build(debug=flavour == "debug")
+    base = vmlinux.build_7_1() if flavour == "7.1" \
+        else vmlinux.build(debug=flavour == "debug")
     release = (base / "build/include/config/kernel.release").read_text()
     release = release.strip()
     root = base / "root" if flavour == "stock" else _patched_root(

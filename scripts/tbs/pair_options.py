@@ -139,7 +139,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group(
         "hosts (one value for all, or a list with one per host)").add_argument
     add("--kernels", type=_list_of(_choice(kernel.FLAVOURS)), metavar="K",
-        default="patched", help="patched (default), stock or debug")
+        default="patched", help="patched (default), stock, debug or 7.1")
     add("--profile", type=_list_of(_choice(PROFILES)), metavar="P",
         default="strix", help="strix (default), strix-h2h or intel")
     add("--iommu", type=_list_of(_choice(IOMMUS)), metavar="MODE",

@@ -40,6 +40,8 @@ class Project:
     key_url: str = "https://keyserver.ubuntu.com/pks/lookup?op=get&search=0x{}"
     # Patches without which Debian's reduced tarball does not build.
     debian_patches: tuple[str, ...] = ()
+    # Tells the variables of a project's release lines apart.
+    variable_suffix: str = ""
 
     @property
     def line(self) -> str:
@@ -49,7 +51,7 @@ class Project:
     @property
     def variable(self) -> str:
         """The environment variable that names a local copy."""
-        return f"TBSTREAM_{self.name.upper()}"
+        return f"TBSTREAM_{self.name.upper()}{self.variable_suffix}"
 
 
 LINUX = Project(
@@ -66,6 +68,16 @@ QEMU = Project(
 def release_line(version: str) -> str:
     """Reduce 7.3.8 to 7.3."""
     return ".".join(version.split(".")[:2])
+
+
+def linux_release(version: str) -> Project:
+    """Describe a release of another line; 7.1's has TBSTREAM_LINUX_7_1."""
+    return dataclasses.replace(
+        LINUX, version=version,
+        variable_suffix="_" + release_line(version).replace(".", "_"))
+
+
+LINUX_7_1 = linux_release("7.1.13")
 
 
 def linux_version(tree: Path) -> str | None:

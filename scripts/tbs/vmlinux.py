@@ -11,6 +11,7 @@ import shutil
 from pathlib import Path
 
 from . import sources, util
+from .sources import LINUX, Project
 from .util import Error
 
 CONFIG = util.ROOT / "scripts/config"
@@ -51,28 +52,29 @@ def check_path(path: Path) -> None:
                     "and TBSTREAM_LINUX.")
 
 
-def make(objects: Path) -> list[str | Path]:
+def make(objects: Path, linux: Project = LINUX) -> list[str | Path]:
     """Return the start of a make command line for a build directory."""
-    source = sources.linux_source()
+    source = sources.source(linux)
     check_path(source)
     check_path(objects)
     return ["make", "-C", source, f"O={objects}", f"-j{util.jobs()}"]
 
 
-def source_key() -> str:
+def source_key(linux: Project = LINUX) -> str:
     """Identify the sources, allowing for a tree that its owner updates."""
-    source = sources.linux_source()
+    source = sources.source(linux)
     return util.digest(str(source), source / "Makefile",
                        source / "drivers/thunderbolt",
                        source / "drivers/net/thunderbolt")
 
 
-def configure(objects: Path, options: dict[str, str]) -> None:
+def configure(objects: Path, command: util.Argv,
+              options: dict[str, str]) -> None:
     """Write a configuration that has these options and nothing optional."""
     wanted = objects / "wanted.config"
     wanted.write_text("".join(f"{k}={v}\n" for k, v in options.items()))
     util.step("Configuring Linux",
-              [*make(objects), f"KCONFIG_ALLCONFIG={wanted}", "allnoconfig"],
+              [*command, f"KCONFIG_ALLCONFIG={wanted}", "allnoconfig"],
               env=ENVIRONMENT)
     check_options(options, objects / ".config")
 
@@ -91,19 +93,16 @@ def _keep_for_modules(objects: Path, build: Path) -> None:
         "".join(line for line in exports if "/thunderbolt/" not in line))
 
 
-def build(debug: bool) -> Path:
-    """Return the directory of the normal or the debug kernel."""
+def _build(name: str, linux: Project, options: dict[str, str]) -> Path:
     util.need_packages(PACKAGES)
-    name = "debug" if debug else "normal"
-    options = fragment("guest", debug)
-    inputs = util.digest(source_key(), util.output(["gcc", "--version"]))
+    inputs = util.digest(source_key(linux), util.output(["gcc", "--version"]))
 
     def fill(result: Path) -> None:
         # The objects outlive an interruption or a change of options.
         with util.work_dir(f"linux-{name}-{inputs}") as objects:
-            configure(objects, options)
+            configure(objects, make(objects, linux), options)
             # UBSAN is there for the series; the rest goes without its cost.
-            command = [*make(objects), "CFLAGS_UBSAN="]
+            command = [*make(objects, linux), "CFLAGS_UBSAN="]
             util.step(f"Building the {name} kernel",
                       [*command, "bzImage", "modules"], env=ENVIRONMENT)
             util.output([*command, f"INSTALL_MOD_PATH={result}/root",
@@ -117,3 +116,19 @@ def build(debug: bool) -> Path:
     return util.cached_dir(
         "linux", f"{name}-{util.digest(inputs, str(sorted(options.items())))}",
         fill)
+
+
+def build(debug: bool) -> Path:
+    """Return the directory of the normal or the debug kernel."""
+    return _build("debug" if debug else "normal", LINUX,
+                  fragment("guest", debug))
+
+
+def options_7_1() -> dict[str, str]:
+    """Return the options of the Linux 7.1 kernel."""
+    return read_options(CONFIG / "guest.config", CONFIG / "guest-7.1.config")
+
+
+def build_7_1() -> Path:
+    """Return the directory of the Linux 7.1 kernel."""
+    return _build("7.1", sources.LINUX_7_1, options_7_1())
