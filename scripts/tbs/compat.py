@@ -22,8 +22,11 @@ def read(name: str) -> bytes:
 
 def add_layer(files: dict[str, File]) -> dict[str, File]:
     """Return the sources, by their paths in a kernel, with the layer."""
-    return files | {
-        "drivers/thunderbolt/compat.h": File(read("compat.h")),
+    wrappers = {f"drivers/thunderbolt/{path.relative_to(FOLDER)}":
+                File(path.read_bytes())
+                for path in sorted(FOLDER.glob("compat/**/*.h"))}
+    # ccflags-y would come after the kernel's own headers.
+    return files | wrappers | {
         DEVICE_ID: File(read("device-id.h")),
         MAKEFILE: File(files[MAKEFILE].data
-                       + b"\nccflags-y += -include $(src)/compat.h\n")}
+                       + b"\nNOSTDINC_FLAGS += -I$(src)/compat\n")}

@@ -88,15 +88,20 @@ def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
         *([f"--tree={tree}"] if tree else []), *run.arguments()], HOST_A)
 
 
+def guest_job(run: suites.Run) -> Job:
+    """Make a job that boots a run's hosts and counts its results."""
+    return functools.partial(_pair, run)
+
+
 def jobs() -> dict[str, Job]:
     """Return everything that can be run, in order."""
     found: dict[str, Job] = {f"lint/{name}": _lint for name in lint.CHECKS}
     for path in sorted(unit.TESTS.glob("test_*.py")):
         found[f"unit/{path.stem.removeprefix('test_')}"] = _unit
     found["rocm"] = _rocm
-    found["kunit"] = functools.partial(_pair, KUNIT)
+    found["kunit"] = guest_job(KUNIT)
     for run in suites.RUNS:
-        found[f"selftests/{run.name}"] = functools.partial(_pair, run)
+        found[f"selftests/{run.name}"] = guest_job(run)
     return found
 
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import plain, series, sources, util
@@ -18,7 +19,8 @@ from .util import Error
 RECORD = "tbstream.json"
 
 
-def _is_git(tree: Path) -> bool:
+def is_git(tree: Path) -> bool:
+    """Tell whether a tree is the top of a git checkout."""
     return (tree / ".git").exists()
 
 
@@ -35,7 +37,8 @@ def _uncommitted(git: Git) -> str:
                "--untracked-files=no")
 
 
-def _check_clean(git: Git) -> None:
+def check_clean(git: Git) -> None:
+    """Refuse a tree with work that a commit of ours could disturb."""
     _check_idle(git)
     if changes := _uncommitted(git):
         raise Error(f"{git.path} has uncommitted changes:\n"
@@ -57,14 +60,16 @@ def _commit(git: Git, patches: Patches) -> None:
         raise
 
 
-def _write(tree: Path, files: dict[str, File | None]) -> None:
-    """Change the files of a tree: all of them, or none."""
+@contextlib.contextmanager
+def changing(tree: Path, files: dict[str, File | None]) -> Iterator[None]:
+    """Change a tree's files, and undo it all if that or the body fails."""
     before = {path: File.read(tree / path) for path in files}
     folders = {folder for path in files for folder in (tree / path).parents
                if not folder.exists()}
     try:
         for path, file in files.items():
             series.put(tree / path, file)
+        yield
     except BaseException:
         for path, file in before.items():
             if File.read(tree / path) != file:
@@ -82,23 +87,25 @@ def apply(root: Path, tree: Path) -> None:
         raise Error(f"{tree} is not a Linux source tree")
     if sources.release_line(version) != sources.LINUX.line:
         raise Error(f"{tree} is Linux {version}, but the series is for "
-                    f"{sources.LINUX.line}.y")
+                    f"{sources.LINUX.line}.y. For 7.1.y and 7.2.y, use "
+                    "backport-7.1/apply.")
     patches = series.load(root)
     if not patches:
         raise Error(f"{root} has no patches")
     if series.is_applied(patches, tree):
         util.say(f"{tree} already has the series: nothing to do.")
         return
-    if _is_git(tree):
-        _check_clean(Git(tree))
+    if is_git(tree):
+        check_clean(Git(tree))
     try:
         files = series.result(patches, tree)
     except Error as error:
         raise Error(f"{error}\nNothing was changed.") from None
-    if _is_git(tree):
+    if is_git(tree):
         _commit(Git(tree), patches)
     else:
-        _write(tree, files)
+        with changing(tree, files):
+            pass
     util.say(f"Applied {len(patches)} patches to {tree}.")
 
 
@@ -136,7 +143,7 @@ def _recall(git: Git) -> tuple[str | None, str | None, dict[str, str]]:
 
 def _open(tree: Path) -> Git:
     git = Git(tree)
-    if not _is_git(tree) or not git.succeeds(
+    if not is_git(tree) or not git.succeeds(
             "merge-base", "--is-ancestor", "refs/tags/base", "HEAD"):
         raise Error(f'{tree} is not a git tree with commits on a tag "base"')
     _check_idle(git)
@@ -144,7 +151,7 @@ def _open(tree: Path) -> Git:
 
 
 def _refresh(git: Git, patches: Patches) -> None:
-    _check_clean(git)
+    check_clean(git)
     old = git("rev-parse", "HEAD")
     if git.commits() and old != _recall(git)[0]:
         raise Error(f"{git.path} has commits that were not exported. Export "

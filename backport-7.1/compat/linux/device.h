@@ -1,19 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
-/*
- * What Linux 7.3's Thunderbolt driver needs of older kernels
- *
- * The compiler reads this before each file of the driver. It holds only
- * macros: a kernel header here would come before that file's pr_fmt().
- */
-
-#ifndef TB_COMPAT_H
-#define TB_COMPAT_H
+/* Adds dev_dma_skip_sync() to Linux 7.1, and refuses unknown kernels */
 
 #include <linux/version.h>
 
 #if LINUX_VERSION_MAJOR != 7 || LINUX_VERSION_PATCHLEVEL < 1 || LINUX_VERSION_PATCHLEVEL > 3
 #error "This Thunderbolt driver is for Linux 7.1 to 7.3"
 #endif
+
+#include_next <linux/device.h>
 
 #if LINUX_VERSION_PATCHLEVEL < 2
 /* The flag was a bit field, present only where some device may need a sync */
@@ -23,5 +17,3 @@
 #define dev_dma_skip_sync(dev)	((void)(dev), true)
 #endif
 #endif
-
-#endif /* TB_COMPAT_H */
