@@ -175,6 +175,23 @@ static void tb_test_queue_resend(struct kunit *test)
 	expect_no_completion(ft, RX);
 }
 
+/* The PDFs that AMD controllers are known to carry show a loss inside a message */
+static void tb_test_queue_three_pdfs(struct kunit *test)
+{
+	static const struct fake_terms terms = { .nr_rails = 2, .eofs = GENMASK(4, 2) };
+	struct fake_trunk *ft = fake_trunk_create(test, &terms);
+
+	ft->rails[0].fault_at = 1;
+	ft->rails[0].fault_count = 1;
+	queue_recv(ft, 0, 16, 0);
+	queue_send(ft, 0, 8 * SLOT, 0);
+	queue_send(ft, 8, 8 * SLOT, 0);
+	queue_transfer(ft, AT_ONCE);
+
+	KUNIT_EXPECT_EQ(test, ft->queues[RX]->fault, TBTRUNK_CAUSE_RAIL);
+	expect_no_completion(ft, RX);
+}
+
 /* Sends @slots from the place in the pool that their numbers give */
 static void queue_send_stamped(struct fake_trunk *ft, u32 first, u32 slots)
 {
@@ -216,6 +233,50 @@ static void tb_test_queue_stamps(struct kunit *test)
 	fake_trunk_settle(ft, 1);
 	for (i = 1; i < 4; i++)
 		expect_received(ft, 0, 8 + 4 * i, 4 * SLOT, i == 3 ? RELEASED : 0, 4 * i);
+	expect_nothing_else(ft);
+}
+
+/* The writer was told that these slots arrived, so the reader must get them */
+static void tb_test_queue_salvage(struct kunit *test)
+{
+	static const struct fake_terms terms = {
+		.nr_rails = 2, .eofs = TBTRUNK_EOFS_MIN, .reliable = true, .stamped = true,
+	};
+	struct fake_trunk *ft = fake_trunk_create(test, &terms);
+
+	/* Slot 4 is lost */
+	ft->rails[0].fault_at = 2;
+	ft->rails[0].fault_count = 1;
+	queue_recv(ft, 8, 16, 0);
+	queue_send_stamped(ft, 0, 8);
+	queue_transfer(ft, AT_ONCE);
+	expect_no_completion(ft, RX);
+
+	fake_trunk_end(ft, -ECONNRESET);
+	expect_received(ft, 0, 8, 4 * SLOT, TBTRUNK_COMPLETION_MORE, 0);
+	expect_failed(ft, RX, 0, 8, -ECONNRESET);
+	expect_no_completion(ft, RX);
+}
+
+/* A send can grow only while its last slot waits */
+static void tb_test_queue_extend(struct kunit *test)
+{
+	struct fake_trunk *ft = fake_trunk_create(test, &two_rails);
+
+	queue_recv(ft, 0, 1, 0);
+	queue_send(ft, 0, SLOT + 10, 0);
+	queue_transfer(ft, AT_ONCE);
+	expect_received(ft, 0, 0, SLOT, TBTRUNK_COMPLETION_MORE | RELEASED, 0);
+
+	KUNIT_ASSERT_TRUE(test, tbtrunk_queue_extend(ft->queues[TX], SLOT));
+	queue_recv(ft, 4, 2, 0);
+	fake_trunk_submit(ft);
+	fake_trunk_report(ft);
+	KUNIT_ASSERT_FALSE(test, tbtrunk_queue_extend(ft->queues[TX], 1));
+
+	queue_transfer(ft, AT_ONCE);
+	expect_sent(ft, 0, 0, 2 * SLOT + 10);
+	expect_received(ft, 1, 4, SLOT + 10, RELEASED, 1);
 	expect_nothing_else(ft);
 }
 
@@ -261,7 +322,7 @@ static void tb_test_queue_end(struct kunit *test)
 			expect_failed(ft, dir, i, 4 * i, -ECONNRESET);
 		expect_no_completion(ft, dir);
 		expect_status(ft, dir, TBTRUNK_STATUS_ENDED | 2);
-		KUNIT_EXPECT_EQ(test, ft->hosts[dir].pool->busy[dir], 0);
+		KUNIT_EXPECT_EQ(test, ft->queues[dir]->tail, ft->queues[dir]->head);
 		KUNIT_EXPECT_EQ(test, fake_trunk_add(ft, dir, 0, SLOT, 0), -ECONNRESET);
 	}
 
@@ -300,7 +361,10 @@ static struct kunit_case tb_test_failure_cases[] = {
 	KUNIT_CASE_PARAM(tb_test_queue_fault, fault_gen_params),
 	KUNIT_CASE(tb_test_queue_last_frame_lost),
 	KUNIT_CASE(tb_test_queue_resend),
+	KUNIT_CASE(tb_test_queue_three_pdfs),
 	KUNIT_CASE(tb_test_queue_stamps),
+	KUNIT_CASE(tb_test_queue_salvage),
+	KUNIT_CASE(tb_test_queue_extend),
 	KUNIT_CASE(tb_test_queue_no_resend),
 	KUNIT_CASE(tb_test_queue_end),
 	KUNIT_CASE(tb_test_queue_end_delivered),

@@ -60,9 +60,13 @@ static int fake_pool_map(struct tbtrunk_pool *pool, unsigned int link, enum tbtr
 	return ret;
 }
 
-static void fake_pool_free(void *pool)
+static void fake_pool_free(void *data)
 {
-	tbtrunk_pool_unmap(pool, GENMASK(TBTRUNK_MAX_LINKS - 1, 0));
+	struct tbtrunk_pool *pool = data;
+	unsigned int link;
+
+	for (link = 0; link < TBTRUNK_MAX_LINKS; link++)
+		tbtrunk_table_destroy(&pool->maps[link].table);
 	tbtrunk_pool_put(pool);
 }
 

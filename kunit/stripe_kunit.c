@@ -182,6 +182,7 @@ static void tb_test_tags_known(struct kunit *test)
 	static const u8 all[][2] = {
 		{ 2, 4 }, { 3, 5 }, { 6, 7 }, { 8, 9 }, { 10, 11 }, { 12, 13 },
 	};
+	static const u8 amd[][2] = { { 2, 4 }, { 3, 4 } };
 	struct tbtrunk_tags tags;
 
 	/* PDFs 0, 1, 14 and 15 are never used */
@@ -191,8 +192,8 @@ static void tb_test_tags_known(struct kunit *test)
 
 	/* What AMD controllers are known to carry */
 	tbtrunk_tags_init(&tags, GENMASK(4, 2));
-	KUNIT_EXPECT_EQ(test, tags.count, 1);
-	KUNIT_EXPECT_MEMEQ(test, tags.eof, all, sizeof(all[0]));
+	KUNIT_EXPECT_EQ(test, tags.count, 2);
+	KUNIT_EXPECT_MEMEQ(test, tags.eof, amd, sizeof(amd));
 }
 
 static void tb_test_tags_every_mask(struct kunit *test)
@@ -202,7 +203,7 @@ static void tb_test_tags_every_mask(struct kunit *test)
 	for (eofs = 0; eofs <= TBTRUNK_EOFS_ALL; eofs += BIT(2)) {
 		u8 pdfs[2 * TBTRUNK_MAX_TAGS] = { 2, 4 }, tag = 0;
 		unsigned int pdf, i, count = 2;
-		struct tbtrunk_tags tags;
+		struct tbtrunk_tags tags = {};
 
 		if ((eofs & TBTRUNK_EOFS_MIN) != TBTRUNK_EOFS_MIN)
 			continue;
@@ -213,6 +214,10 @@ static void tb_test_tags_every_mask(struct kunit *test)
 		}
 
 		tbtrunk_tags_init(&tags, eofs);
+		KUNIT_ASSERT_EQ_MSG(test, tbtrunk_tags_distinct(&tags), count / 2,
+				    "mask %#x", eofs);
+		if (count == 3)
+			pdfs[count++] = 4;
 		KUNIT_ASSERT_EQ_MSG(test, tags.count, count / 2, "mask %#x", eofs);
 		KUNIT_ASSERT_MEMEQ_MSG(test, tags.eof, pdfs, count / 2 * 2, "mask %#x", eofs);
 

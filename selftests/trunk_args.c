@@ -497,6 +497,21 @@ TEST(mmap_pool)
 	check_pools_work(fd);
 }
 
+/* An offset inside one pool must not find the next */
+TEST(mmap_offsets_are_disjoint)
+{
+	struct tbtrunk_register reg[2];
+
+	connect_trunk();
+	for (unsigned int i = 0; i < 2; i++) {
+		reg[i] = good_register(TBTRUNK_POOL_KERNEL);
+		reg[i].length = 2 * MiB;
+		SYS(ioctl(fd, TBTRUNK_IOC_REGISTER, &reg[i]));
+	}
+	CHECK_ERRNO(try_map(SLOT, PROT_READ, MAP_SHARED, reg[0].mmap_offset + MiB), EINVAL);
+	CHECK_GE(reg[1].mmap_offset - reg[0].mmap_offset, trunk_info(fd).max_pool_size);
+}
+
 TEST(mmap_status_page)
 {
 	const size_t page = getpagesize();

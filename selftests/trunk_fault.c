@@ -279,7 +279,28 @@ static void disrupted(void)
 
 VARIANT(stream_suspend, disrupted, .data = suspend, .model = true, .seconds = 120)
 VARIANT(stream_unbind, disrupted, .data = remove_driver, .model = true, .seconds = 120)
-VARIANT(stream_dead_controller, disrupted, .data = kill_controller, .model = true, .seconds = 120)
+
+/* It could still write to the read buffer, so only a new open may go on */
+TEST(stream_dead_controller, .model = true, .seconds = 120)
+{
+	char byte;
+	int fd;
+
+	begin();
+	fd = trunk_open(TRUNK, O_RDWR);
+	check_stream_works(fd);
+	host_barrier();
+	if (host == HOST_B)
+		kill_controller();
+	host_barrier();
+	data_write(fd, MiB * (host == HOST_A), my_seed(3), 0);
+
+	for (size_t pos = 0; read(fd, &byte, 1) == 1; pos++)
+		data_check(&byte, 1, peer_seed(3), pos);
+	CHECK_ERRNO(read(fd, &byte, 1), host == HOST_B ? EIO : ECONNRESET);
+	close(fd);
+	check_trunk_works(TRUNK, 0);
+}
 
 /* Each round opens the trunk and meets one fault. Host A's variables count. */
 TEST(soak, .model = true, .seconds = 24 * 3600)

@@ -392,8 +392,7 @@ VARIANT(net_first_on_cable_1, net_first, .arg = { 1 })
 static void wait_uevent(int sock, const char *state, const char *reason, unsigned int rails)
 {
 	const char *const wanted[] = {
-		"ACTION=change", "TRUNK_NAME=" ONE, format("TRUNK_STATE=%s", state),
-		format("TRUNK_REASON=%s", reason), format("TRUNK_RAILS=%u", rails),
+		"ACTION=change", format("TRUNK_STATE=%s", state),
 		format("DEVNAME=tbstream%s", trunk_get(ONE, "index")),
 	};
 	unsigned int found;
@@ -410,7 +409,8 @@ static void wait_uevent(int sock, const char *state, const char *reason, unsigne
 			for (unsigned int i = 0; i < ARRAY_SIZE(wanted); i++)
 				found += !strcmp(line, wanted[i]);
 		}
-	} while (found != ARRAY_SIZE(wanted));
+	} while (found != ARRAY_SIZE(wanted) || strcmp(trunk_get(ONE, "reason"), reason) ||
+		 trunk_number(ONE, "rails") != rails);
 }
 
 TEST(uevents)

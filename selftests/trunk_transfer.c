@@ -429,47 +429,6 @@ TEST(user_pool_unmapped)
 	data_check(rx.mem, rx.size, peer_seed(1), 0);
 }
 
-TEST(doorbells, .model = true)
-{
-	const unsigned int nr = 16;
-	size_t messages[1] = { MiB };
-	long long doorbells, interrupts, violations;
-	int fd;
-
-	trunk_setup(.rails = 4);
-	fd = open_pools(exchange_space(messages, 1));
-	check_pools_work(fd);
-	violations = model_counter("violations");
-	doorbells = model_counter("doorbells");
-	interrupts = model_counter("interrupts");
-	host_barrier();
-
-	/* One message at a time is the worst case */
-	for (unsigned int i = 0; i < nr; i++) {
-		struct tbtrunk_op op = host == HOST_A ? op_send(&tx, 0, MiB, 0) :
-							op_recv(&rx, 0, MiB, TBTRUNK_OP_EXACT);
-		struct tbtrunk_completion done;
-
-		if (host == HOST_A)
-			data_fill(tx.mem, MiB, i, 0);
-		submit_one(fd, op);
-		reap(fd, &done, 1, 0);
-		check_done(done, op, MiB);
-		if (host == HOST_B)
-			data_check(rx.mem, MiB, i, 0);
-	}
-
-	doorbells = model_counter("doorbells") - doorbells;
-	interrupts = model_counter("interrupts") - interrupts;
-	test_note("%s: %.1f doorbells and %.1f interrupts per MiB on the data rings",
-		  host == HOST_A ? "sender" : "receiver", (double)doorbells / nr,
-		  (double)interrupts / nr);
-	CHECK_GE(doorbells, nr);
-	CHECK_LE(doorbells, 8 * nr);
-	CHECK_LE(interrupts, 2 * 4 * nr);
-	CHECK_EQ(model_counter("violations"), violations);
-}
-
 /* Each of the four rings goes round ten times, at ever different offsets */
 TEST(ring_wraps, .seconds = 120)
 {

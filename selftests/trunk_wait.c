@@ -3,6 +3,8 @@
  * Pools: the ways to wait for a completion
  */
 
+#include <sched.h>
+
 #include "lib/trunk.h"
 
 #define POLL_ALL	(POLLIN | POLLOUT | POLLRDHUP)
@@ -251,6 +253,29 @@ static void deadline(void)
 
 VARIANT(deadline_sleeping, deadline, .arg = { 0 })
 VARIANT(deadline_spinning, deadline, .arg = { TBTRUNK_MAX_SPIN_NS })
+
+/* The deadline is on the caller's clock, which here is a day ahead of the host's */
+TEST(time_namespace)
+{
+	pid_t child;
+
+	if (unshare(CLONE_NEWTIME))
+		test_skip("no time namespaces: %m");
+	SYS(file_write("monotonic 86400 0", "/proc/self/timens_offsets"));
+
+	connect_pools();
+	child = child_fork();
+	if (!child) {
+		struct tbtrunk_completion done;
+		struct tbtrunk_enter enter = enter_args(NULL, 0, &done, 1);
+
+		enter.deadline_ns = now_ns() + 20 * NS_PER_MS;
+		CHECK_ERRNO(ioctl(fd, TBTRUNK_IOC_ENTER, &enter), ETIME);
+		CHECK_GE(now_ns(), enter.deadline_ns);
+		_exit(0);
+	}
+	CHECK_EQ(child_wait(child), 0);
+}
 
 /* The call carries on where it stopped, and submits nothing twice */
 static void interrupted(void)

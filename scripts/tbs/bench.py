@@ -33,6 +33,8 @@ class Cost:
     reads: int
     interrupts: int
     messages: int
+    # Instructions for registering the pools, which is outside the part
+    registration: int
     # The functions with the most instructions
     profile: dict[str, int]
 
@@ -54,7 +56,8 @@ class Result:
     rings: float
     p50_us: float
     p99_us: float
-    register_seconds: float
+    # Size of the pools
+    registered: int
     hosts: list[Cost]
 
 
@@ -95,18 +98,25 @@ def _lines(path: Path) -> Iterator[Json]:
 
 def _costs(folder: Path, host: str) -> list[Cost]:
     symbols = Symbols(folder / f"{host}.symbols")
-    parts = [part for run in _lines(folder / f"{host}.runs")
-             for part in run["results"]]
+    marked = _lines(folder / f"{host}.cost")
     costs = []
-    for part, traced in zip(parts, _lines(folder / f"{host}.cost"),
-                            strict=True):
-        before, after = (dict(line.split("=") for line in part[key].split())
-                         for key in ("hook_before", "hook_after"))
-        count = {key: int(after[key]) - int(before[key]) for key in after}
-        costs.append(Cost(
-            sum(traced["blocks"].values()), traced["copied"], traced["calls"],
-            count["doorbells"], count["register.reads"], count["interrupts"],
-            count["xdomain.sent"], symbols.profile(traced["blocks"])))
+    for run in _lines(folder / f"{host}.runs"):
+        pools = 2 if "registered_bytes" in run["results"][0] else 0
+        registration = sum(sum(next(marked)["blocks"].values())
+                           for _ in range(pools))
+        for part in run["results"]:
+            traced = next(marked)
+            before, after = (
+                dict(line.split("=") for line in part[key].split())
+                for key in ("hook_before", "hook_after"))
+            count = {key: int(after[key]) - int(before[key]) for key in after}
+            costs.append(Cost(
+                sum(traced["blocks"].values()), traced["copied"],
+                traced["calls"], count["doorbells"], count["register.reads"],
+                count["interrupts"], count["xdomain.sent"], registration,
+                symbols.profile(traced["blocks"])))
+    if next(marked, None):
+        raise Error(f"host {host} marked more parts than it reported")
     return costs
 
 
@@ -151,5 +161,5 @@ def run(boot: Boot, tree: Path | None) -> list[Result]:
                 part["sent_bytes"] + part["received_bytes"],
                 part.get("rounds", 0), gbps / ways / case.limit,
                 gbps / ways / 10, part.get("p50_us", 0), part.get("p99_us", 0),
-                part.get("register_seconds", 0), list(next(costs))))
+                part.get("registered_bytes", 0), list(next(costs))))
     return results

@@ -65,15 +65,18 @@ BOOTS = (
     )),
     Boot(("--memory=3G", "--append=udmabuf.size_limit_mb=256"), (
         Case("trunk/rw", TRUNK, _runs("rw", *FOUR_RINGS, SMALL, HUGE), 40),
+        Case("trunk/rw-backlog", TRUNK,
+             _runs("rw", _bulk("64M", "4K") + " --messages=16384"), 40),
         Case("trunk/kernel", TRUNK, _runs(POOL, *FOUR_RINGS, SMALL, HUGE), 40),
         Case("trunk/user", TRUNK, _runs("pool-user", *FOUR_RINGS), 40),
         Case("trunk/udmabuf", TRUNK, _runs("pool-udmabuf", *FOUR_RINGS), 40),
         Case("trunk/spin", TRUNK, _runs(POOL + " --spin=100000", *FOUR_RINGS),
              40, spins=True),
-        Case("trunk/1-gib-pool", TRUNK,
-             _runs(POOL, _bulk("64M") + " --pool-size=1G --depth=16"), 40),
+        *(Case(f"trunk/{kind}-{size}", TRUNK, _runs(
+            f"pool-{kind}", f"{_bulk('256M')} --pool-size={size} --depth=16"),
+            40) for kind in ("kernel", "user") for size in ("16M", "1G")),
         Case("trunk/deep-queue", TRUNK,
-             _runs(POOL, _bulk("320M") + " --pool-size=160M --depth=160"), 40),
+             _runs(POOL, _bulk("256M") + " --pool-size=160M --depth=160"), 40),
         Case("trunk/three-rails", "trunk",
              _runs(POOL, _bulk("48M", ways=BOTH)), 30),
     )),
@@ -92,17 +95,25 @@ BOOTS = (
     ), 400),
 )
 
-SETTINGS = ("ring-size=256", "ring-size=1024", "ring-size=4096",
-            "stripe-unit=4", "stripe-unit=16",
-            "throttling=0", "throttling=32768", "throttling=131072")
+SETTINGS = ("ring-size=128", "ring-size=256", "ring-size=1024",
+            "ring-size=4096", "stripe-unit=2", "stripe-unit=16",
+            "throttling=0", "throttling=2048", "throttling=8192",
+            "throttling=32768")
+# In microseconds of the hardware's time
+SPINS = (2, 20, 200)
 
-TUNING = tuple(
-    Boot((f"--profile={profile}",), tuple(
-        Case(f"{profile}/{transport}/{setting}", f"{TRUNK} --{setting}",
-             _runs(transport, _bulk("32M"), ROUNDS[0]), limit)
-        for setting in SETTINGS for transport in (POOL, "rw")), slowdown)
-    for profile, limit, slowdown in (("strix", 40, 200),
-                                     ("strix-h2h", 74, 400)))
+
+def _tuning(profile: str, limit: float, slowdown: int) -> Boot:
+    return Boot((f"--profile={profile}",), (
+        *(Case(f"{profile}/{transport}/{setting}", f"{TRUNK} --{setting}",
+               _runs(transport, _bulk("32M"), ROUNDS[0]), limit)
+          for transport in (POOL, "rw") for setting in SETTINGS),
+        *(Case(f"{profile}/{POOL}/spin={spin}", TRUNK,
+               _runs(f"{POOL} --spin={spin * slowdown}", ROUNDS[0]), limit,
+               spins=True) for spin in SPINS)), slowdown)
+
+
+TUNING = (_tuning("strix", 40, 200), _tuning("strix-h2h", 74, 400))
 
 
 def select(boots: Sequence[Boot], globs: Sequence[str]) -> list[Boot]:

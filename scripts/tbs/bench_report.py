@@ -76,6 +76,16 @@ def _group(results: Sequence[Result], profile: bool) -> str:
     return "\n".join(text)
 
 
+def _registration(results: Sequence[Result]) -> list[str]:
+    rows = {result.case: [
+        result.case, f"{result.registered / MIB:.0f}",
+        "/".join(_number(cost.registration / result.registered * MIB / 1000)
+                 for cost in result.hosts)]
+            for result in results if result.registered}
+    return ["registering pools, per MiB\n" + _table(
+        [["", "MiB in two pools", "k instr."], *rows.values()])] if rows else []
+
+
 def tables(results: Sequence[Result], profile: bool) -> str:
     """Return one table for each workload and size."""
     def key(result: Result) -> tuple[bool, str, int]:
@@ -83,7 +93,8 @@ def tables(results: Sequence[Result], profile: bool) -> str:
 
     return "\n\n".join([
         *(_group(list(group), profile) for _, group in
-          itertools.groupby(sorted(results, key=key), key)), NOTE])
+          itertools.groupby(sorted(results, key=key), key)),
+        *_registration(results), NOTE])
 
 
 def _instructions(result: Result) -> float:

@@ -71,21 +71,23 @@ GEN4 = "--speed=80"
 RUNS: tuple[Run, ...] = (
     selftests("trunks", [
         "framework", "trunk_configfs", "trunk_transfer -*_8_rails -1gib_*",
-        "trunk_wait", "trunk_connection", "trunk_args_32", "trunk_io",
+        "trunk_wait -time_namespace", "trunk_cost -pool_overhead",
+        "trunk_connection", "trunk_args_32", "trunk_io",
         "trunk_close", "trunk_programs", "trunk_rails", "trunk_plug",
         BY_SSH + "trunk_transfer_32 sizes_4_rails"], GEN4, kernels="patched"),
     # This kernel is much slower, so it leaves out the cases that only move
     # more data, or wait longer, on paths that others take.
     selftests("trunks-debug", [
         "trunk_configfs",
-        "trunk_transfer -*_[238]_rails -36mb_1_* -1gib_* -doorbells",
-        "trunk_wait", "trunk_connection", "trunk_args",
+        "trunk_transfer -*_[238]_rails -36mb_1_* -1gib_*",
+        "trunk_wait -time_namespace", "trunk_connection", "trunk_args",
         "trunk_io -*36mb -*16384 -epoll_level -io_uring_* -signal_write_n*",
         "trunk_close -slow_* -stalled_* -hasty_*",
         "trunk_rails a_* rail_* two_* out_of_rings beside_* uevents",
         "trunk_fault soak", "trunk_plug pull_* lost_* probe_order"],
         GEN4, seconds=1800),
-    selftests("faults", ["trunk_fault -soak"], GEN4, kernels="patched"),
+    selftests("faults", ["trunk_fault -soak", "trunk_recovery"], GEN4,
+              kernels="patched"),
     selftests("large-crossed", [
         "trunk_transfer 1gib_*", "trunk_rails weights_* a_* rail_* net_*"],
         "--crossed", "--speed=20,40", "--memory=2G", kernels="patched"),
@@ -101,7 +103,7 @@ RUNS: tuple[Run, ...] = (
         "--speed=80", "--iommu=on,off"),
     selftests("dmabuf", [
         "dmabuf_transfer -*vgem", "dmabuf_errors -*vgem -would_bounce",
-        "dmabuf_lifetime -*vgem", "gpu_udmabuf"],
+        "dmabuf_lifetime -*vgem", "gpu_udmabuf", "trunk_cost pool_overhead"],
         "--speed=80", "--iommu=on,pt", kernels="patched"),
     selftests("dmabuf-bounce", ["dmabuf_errors would_bounce"], "--speed=80",
               "--iommu=off,pt", "--append=swiotlb=force", kernels="patched"),

@@ -64,12 +64,14 @@ static char *add_pool(struct link *link, unsigned int access, struct tbstream_po
 		fd = make_udmabuf(size, &area);
 
 	start = now_ns();
+	mark(true);
 	if (fd >= 0)
 		must(tbstream_pool_import(link->tb, fd, 0, size, access, pool));
 	else if (area)
 		must(tbstream_pool_pin(link->tb, area, size, access, pool));
 	else
 		must(tbstream_pool_alloc(link->tb, size, access, pool));
+	mark(false);
 	link->register_ns += now_ns() - start;
 
 	if (fd >= 0)

@@ -231,19 +231,6 @@ static int compare_times(const void *a, const void *b)
 	return (*x > *y) - (*x < *y);
 }
 
-/* No-ops that show an emulator or a tracer where the measured part is */
-static void mark(bool start)
-{
-#ifdef __x86_64__
-	if (start)
-		asm volatile("nopl 0x54425301(%%rax)" : : : "memory");
-	else
-		asm volatile("nopl 0x54425302(%%rax)" : : : "memory");
-#else
-	(void)start;
-#endif
-}
-
 /* A meeting that posts nothing of the coming flow, since posting is part of its cost */
 static void line_up(struct link *link)
 {

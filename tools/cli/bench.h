@@ -132,6 +132,19 @@ struct link_ops {
 
 extern const struct link_ops pool_ops, byte_ops;
 
+/* No-ops that show an emulator or a tracer where a measured part is */
+static inline void mark(bool start)
+{
+#ifdef __x86_64__
+	if (start)
+		asm volatile("nopl 0x54425301(%%rax)" : : : "memory");
+	else
+		asm volatile("nopl 0x54425302(%%rax)" : : : "memory");
+#else
+	(void)start;
+#endif
+}
+
 char *map_area(__u64 size, int fd);
 
 /*
