@@ -5,6 +5,7 @@ import ctypes
 import dataclasses
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -47,6 +48,16 @@ def build(plan: Plan) -> Parts:
                  programs.build(plan.tree) if plan.programs else None)
 
 
+def _clock_args() -> list[str]:
+    """Give the rate of the TSC, which a guest short of CPU time misjudges."""
+    info = Path("/proc/cpuinfo").read_text()
+    found = re.search(r"^bogomips\s*: ([\d.]+)$", info, re.M)
+    if not found or "constant_tsc" not in info:
+        return []
+    # TCG passes this machine's TSC through, and BogoMIPS is twice its MHz.
+    return [f"tsc_early_khz={float(found[1]) * 500:.0f}"]
+
+
 def _socket_pair() -> tuple[int, int]:
     one, other = socket.socketpair()
     return one.detach(), other.detach()
@@ -72,7 +83,8 @@ class Machine:
             "-m", f"{host.memory_mib}M", "-d", "guest_errors",
             "-kernel", parts.kernels[host.flavour].image,
             "-initrd", parts.initramfs, "-append",
-            " ".join([KERNEL_ARGS, IOMMU_ARGS[host.iommu], *plan.append])]
+            " ".join([KERNEL_ARGS, *_clock_args(), IOMMU_ARGS[host.iommu],
+                      *plan.append])]
         if host.iommu != "off":
             self.argv += ["-device", "intel-iommu,intremap=on"]
 
