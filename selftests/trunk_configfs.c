@@ -61,7 +61,7 @@ NUMBER(credits, 0, 1, 1)
 NUMBER(ring_rate, 1, 63, 10)
 NUMBER(stripe_unit, 1, 64, 1)
 NUMBER(ring_size, 128, 4096, 1024)
-NUMBER(throttling, 0, 16776960, 8192)
+NUMBER(throttling, 0, 16776960, 2048)
 NUMBER(reconnect_ms, 0, 3600000, 30000)
 
 TEST(weights, .hosts = 1)
