@@ -10,6 +10,12 @@ export TBSTREAM_ARG_ROUNDS := $(value ROUNDS)
 export TBSTREAM_ARG_SEED := $(value SEED)
 export TBSTREAM_ARG_TREE := $(value TREE)
 export TBSTREAM_ARG_TESTS := $(value TESTS)
+unexport CHECKS FIRST ONTO OUT SIGNOFF
+export TBSTREAM_ARG_CHECKS := $(value CHECKS)
+export TBSTREAM_ARG_FIRST := $(value FIRST)
+export TBSTREAM_ARG_ONTO := $(value ONTO)
+export TBSTREAM_ARG_OUT := $(value OUT)
+export TBSTREAM_ARG_SIGNOFF := $(value SIGNOFF)
 $(foreach name,PREFIX DESTDIR BINDIR LIBDIR INCLUDEDIR SYSCONFDIR,\
 	$(if $(value $(name)),$(eval override export $(name) := $$(value $(name)))))
 MAKEOVERRIDES :=
@@ -17,6 +23,7 @@ MAKEOVERRIDES :=
 tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
 .PHONY: help demo install test lint rocm bench soak
+.PHONY: check-series mail
 .NOTPARALLEL:
 
 help:
@@ -27,6 +34,8 @@ help:
 	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
 	@echo 'make bench [CASES=NAMES]            compare trunks with TCP and stock streams'
 	@echo 'make soak [SEED=N] [ROUNDS=N]       mix traffic and faults on the debug kernel'
+	@echo 'make check-series [CHECKS=NAMES]    build each patch, and other configurations'
+	@echo 'make mail [ONTO=DIR] [SIGNOFF=yes]  render the postings; never sends'
 
 demo:
 	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
@@ -39,6 +48,15 @@ test:
 
 lint:
 	@scripts/test $(tree) lint
+
+check-series:
+	@set -f; scripts/check-series $$TBSTREAM_ARG_CHECKS
+
+mail:
+	@scripts/mail $${TBSTREAM_ARG_OUT:+"--out=$$TBSTREAM_ARG_OUT"} \
+		$${TBSTREAM_ARG_ONTO:+"--onto=$$TBSTREAM_ARG_ONTO"} \
+		$${TBSTREAM_ARG_FIRST:+"--first=$$TBSTREAM_ARG_FIRST"} \
+		"--signoff=$${TBSTREAM_ARG_SIGNOFF:-no}"
 
 rocm:
 	@scripts/rocm $(tree) "--gpu=$$TBSTREAM_ARG_GPU"

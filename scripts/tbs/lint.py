@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import kernel, plain, programs, series, sources, util, vmlinux
+from . import (kernel, plain, postings, programs, series, sources, util,
+               vmlinux)
 from .series import File
 from .util import Error
 
@@ -183,6 +184,11 @@ def trailers(_tree: Path | None) -> None:
         raise Error("\n".join(faults))
 
 
+def covers(_tree: Path | None) -> None:
+    """Check that the postings divide the series and their letters render."""
+    postings.load(util.ROOT)
+
+
 def drift(_tree: Path | None) -> None:
     """Check that the patches carry the plain files as they are."""
     if changes := plain.drift(util.ROOT, sources.linux_source()):
@@ -244,7 +250,8 @@ def warnings(tree: Path | None) -> None:
         _compile(tree, debug, "Compiling the modules with -Werror", "--silent")
 
 
-def _sparse() -> Path:
+def sparse_program() -> Path:
+    """Return a sparse that can parse Linux."""
     if not sources.debian_mirror():
         return Path(shutil.which("sparse") or "sparse")
 
@@ -277,17 +284,22 @@ def sparse(tree: Path | None) -> None:
         if faults:
             raise Error("\n".join(dict.fromkeys(faults)))
 
-    _compile(tree, True, "Running sparse", "C=2", f"CHECK={_sparse()}",
-             judge=judge)
+    _compile(tree, True, "Running sparse", "C=2",
+             f"CHECK={sparse_program()}", judge=judge)
 
 
-def kernel_doc(tree: Path | None) -> None:
+def kernel_doc_of(files: dict[str, File]) -> None:
     """Check the kernel-doc comments; new files get every warning."""
     linux = sources.linux_source()
     tool = linux / "tools/docs/kernel-doc"
-    _each(tool, {path: file.data for path, file in _series_code(tree).items()},
+    _each(tool, {path: file.data for path, file in files.items()},
           lambda path: [tool, "-none", "-Werror",
                         *([] if (linux / path).exists() else ["-Wall"]), path])
+
+
+def kernel_doc(tree: Path | None) -> None:
+    """Run kernel-doc on the files that the series changes."""
+    kernel_doc_of(_series_code(tree))
 
 
 def program_warnings(tree: Path | None) -> None:
@@ -303,7 +315,7 @@ def program_warnings(tree: Path | None) -> None:
 
 CHECKS: dict[str, Callable[[Path | None], None]] = {
     "flake8": flake8, "mypy": mypy, "shellcheck": shellcheck,
-    "trailers": trailers, "drift": drift, "patches": patches,
+    "trailers": trailers, "covers": covers, "drift": drift, "patches": patches,
     "c-style": c_style, "qemu-style": qemu_style, "kernel-doc": kernel_doc,
     "programs": program_warnings, "warnings": warnings, "sparse": sparse,
 }

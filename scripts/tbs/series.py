@@ -3,6 +3,8 @@
 
 import contextlib
 import dataclasses
+import email.parser
+import email.policy
 import os
 import re
 import shutil
@@ -179,6 +181,17 @@ def store(root: Path, patches: Patches) -> list[str]:
     return changed
 
 
+def header(patch: bytes, name: str) -> str:
+    """Return one of a patch's mail headers, decoded and on one line."""
+    parser = email.parser.BytesHeaderParser(policy=email.policy.default)
+    return " ".join(str(parser.parsebytes(patch).get(name, "")).split())
+
+
+def subject(patch: bytes) -> str:
+    """Return a patch's subject without its number."""
+    return re.sub(r"^\[.*?\] ", "", header(patch, "Subject"))
+
+
 def sections(patch: bytes) -> Iterator[tuple[str, bytes]]:
     """Yield each path that a patch names, with its part of the patch."""
     for text in re.split(rb"^(?=diff --git )", patch, flags=re.M)[1:]:
@@ -198,7 +211,8 @@ def paths(patches: Patches) -> list[str]:
                    for path, _ in sections(text)})
 
 
-def _copy(tree: Path, names: Iterable[str], into: Path) -> None:
+def copy(tree: Path, names: Iterable[str], into: Path) -> None:
+    """Copy those of the named files that a tree has."""
     for name in names:
         if (tree / name).is_file():
             (into / name).parent.mkdir(parents=True, exist_ok=True)
@@ -210,7 +224,7 @@ def replay(patches: Patches, tree: Path,
            also: Sequence[str] = ()) -> Iterator[PrivateGit]:
     """Commit the patches onto a copy of just the files that they touch."""
     with util.scratch() as folder:
-        _copy(tree, [*paths(patches), *also], folder)
+        copy(tree, [*paths(patches), *also], folder)
         git = PrivateGit(folder)
         git.commit_base("base")
         for name, text in patches.items():
@@ -226,7 +240,7 @@ def replay(patches: Patches, tree: Path,
 def is_applied(patches: Patches, tree: Path) -> bool:
     """Tell whether a tree already has all of the patches."""
     with util.scratch() as folder:
-        _copy(tree, paths(patches), folder)
+        copy(tree, paths(patches), folder)
         git = PrivateGit(folder)
         try:
             for text in reversed(patches.values()):
