@@ -2,10 +2,11 @@
 
 # What the user gives reaches the shell through the environment, unexpanded,
 # so that any file name stays text.
-unexport CASES FILE GPU ROUNDS SEED TREE TESTS
+unexport CASES FILE GPU MINUTES ROUNDS SEED TREE TESTS
 export TBSTREAM_ARG_CASES := $(value CASES)
 export TBSTREAM_ARG_FILE := $(value FILE)
 export TBSTREAM_ARG_GPU := $(value GPU)
+export TBSTREAM_ARG_MINUTES := $(value MINUTES)
 export TBSTREAM_ARG_ROUNDS := $(value ROUNDS)
 export TBSTREAM_ARG_SEED := $(value SEED)
 export TBSTREAM_ARG_TREE := $(value TREE)
@@ -24,6 +25,7 @@ tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
 .PHONY: help demo install test lint rocm bench soak
 .PHONY: check-series mail
+.PHONY: fuzz coverage
 .NOTPARALLEL:
 
 help:
@@ -36,6 +38,8 @@ help:
 	@echo 'make soak [SEED=N] [ROUNDS=N]       mix traffic and faults on the debug kernel'
 	@echo 'make check-series [CHECKS=NAMES]    build each patch, and other configurations'
 	@echo 'make mail [ONTO=DIR] [SIGNOFF=yes]  render the postings; never sends'
+	@echo 'make fuzz [SEED=N] [MINUTES=N]      fuzz the ioctls, messages and properties'
+	@echo 'make coverage [TREE=DIR]            count the new kernel lines that tests run'
 
 demo:
 	@scripts/demo $${TBSTREAM_ARG_FILE:+-- "$$TBSTREAM_ARG_FILE"}
@@ -57,6 +61,13 @@ mail:
 		$${TBSTREAM_ARG_ONTO:+"--onto=$$TBSTREAM_ARG_ONTO"} \
 		$${TBSTREAM_ARG_FIRST:+"--first=$$TBSTREAM_ARG_FIRST"} \
 		"--signoff=$${TBSTREAM_ARG_SIGNOFF:-no}"
+
+fuzz:
+	@set -f; scripts/fuzz $(tree) "--seed=$${TBSTREAM_ARG_SEED:-1}" \
+		"--minutes=$${TBSTREAM_ARG_MINUTES:-20}" -- $$TBSTREAM_ARG_CASES
+
+coverage:
+	@scripts/coverage $(tree)
 
 rocm:
 	@scripts/rocm $(tree) "--gpu=$$TBSTREAM_ARG_GPU"

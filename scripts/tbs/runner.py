@@ -79,7 +79,8 @@ def _rocm(name: str, tree: Path | None) -> Tally:
     return Tally(passed=[f"{name} (compiled, not run)"])
 
 
-def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
+def run_pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
+    """Boot the hosts of a run, and count the TAP of host A."""
     util.need_packages(suites.PACKAGES)
     return run_tap(name, [
         sys.executable, util.ROOT / "scripts/pair",
@@ -90,7 +91,7 @@ def _pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
 
 def guest_job(run: suites.Run) -> Job:
     """Make a job that boots a run's hosts and counts its results."""
-    return functools.partial(_pair, run)
+    return functools.partial(run_pair, run)
 
 
 def jobs() -> dict[str, Job]:

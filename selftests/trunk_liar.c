@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * A peer that sends nonsense can end its own connection and nothing more.
+ * These are chosen lies. fuzz_peer tells random ones.
+ */
+
+#include <limits.h>
+
+#include "lib/liar.h"
+
+/* The kernel's default rate limit */
+#define LOG_BURST	10
+#define LOG_SECONDS	5
+
+static struct pool pool;
+
+static int connect_pools(void)
+{
+	int fd = trunk_open(TRUNK, O_RDWR);
+
+	pool = pool_create(fd, TBTRUNK_POOL_USER, 4 * SLOT, POOL_BOTH);
+	trunk_wait_connected(fd);
+	host_barrier();
+	return fd;
+}
+
+static int start_on_a(const struct rule *rule)
+{
+	int fd = host == HOST_A ? rule_start(rule) : -1;
+
+	host_barrier();
+	return fd;
+}
+
+/* Closes the trunk and the rule, if any */
+static void finish(int fd, int rule)
+{
+	host_barrier();
+	if (rule >= 0)
+		SYS(close(rule));
+	SYS(close(fd));
+	check_bystander();
+}
+
+static unsigned int bad_controller(void)
+{
+	char path[PATH_MAX];
+	unsigned int n = 0;
+
+	CHECK(realpath(format(TB_DEVICES "/%s", scene.bad), path));
+	while (!strstr(path, model("get c%u.pci", n)))
+		n++;
+	return n;
+}
+
+static void bad_frame(const char *fault)
+{
+	int fd = connect_pools();
+
+	if (host == HOST_A) {
+		model("fault %s dir=rx count=1 controller=%u", fault, bad_controller());
+		submit_one(fd, op_recv(&pool, 0, pool.size, 0));
+		CHECK_EQ(reap_recv(fd).status, -EIO);
+	} else {
+		submit_one(fd, op_send(&pool, 0, pool.size, 0));
+	}
+	CHECK_EQ(trunk_wait_ended(fd), EIO);
+	finish(fd, -1);
+}
+
+/* Host B claims to number its frames, and sends one that is shorter than a number */
+static void unnumbered_frame(struct rule rule)
+{
+	int fd, lie;
+	char byte;
+
+	rule_set(&rule, REPORT_FLAGS, FLAG_BYTES | FLAG_POOLS, FLAG_BYTES);
+	lie = start_on_a(&rule);
+	if (host == HOST_A) {
+		fd = trunk_open(TRUNK, O_RDONLY);
+		CHECK_ERRNO(read(fd, &byte, 1), EIO);
+	} else {
+		fd = trunk_open(TRUNK, O_RDWR);
+		pool = pool_create(fd, TBTRUNK_POOL_USER, SLOT, POOL_BOTH);
+		submit_one(fd, op_send(&pool, 0, 3, 0));
+	}
+	finish(fd, lie);
+}
+
+static void receipt_for_unsent_data(struct rule rule)
+{
+	int fd = connect_pools(), lie;
+
+	rule.add[REPORT_RECEIVED_LOW] = 1;
+	lie = start_on_a(&rule);
+	CHECK_EQ(trunk_wait_ended(fd), EPROTO);
+	finish(fd, lie);
+}
+
+static void flood_of_junk(void)
+{
+	struct rule rule = rule_for_offers(TRUNK);
+	int tap = rule_start(&rule);
+	struct packet junk;
+	uint64_t state = 1;
+
+	WAIT_FOR((junk = rule_seen(tap).last).length);
+	SYS(close(tap));
+	log_count("");
+	host_barrier();
+
+	packet_address(&junk, scene.bad);
+	for (unsigned int i = 0; host == HOST_B && i < 200; i++) {
+		junk.length = random_range(&state, 3, MAX_WORDS);
+		junk.words[WORD_TYPE] = random_range(&state, 0, 3);
+		data_fill(&junk.words[OFFER_HOST], 4 * (MAX_WORDS - OFFER_HOST), i, 0);
+		packet_send(&junk, scene.bad);
+	}
+	host_barrier();
+	check_bystander();
+	CHECK_EQ(log_count("thunderbolt"), 0);
+}
+
+/* Each handshake ends with the claim that no rail works, which is worth a message */
+static void endless_blame(struct rule rule)
+{
+	long long errors = rails_total(TRUNK, "errors");
+	uint64_t start = now_ns(), periods;
+	unsigned int lines;
+	int fd, lie;
+
+	rule_match(&rule, REPORT_FLAGS, FLAG_PROBED, FLAG_PROBED);
+	rule_set(&rule, REPORT_PHASE, ~0U, PHASE_STOP);
+	rule_set(&rule, REPORT_CAUSE, ~0U, CAUSE_RAIL);
+	rule_set(&rule, REPORT_DEAD, ~0U, ~0U);
+	lie = start_on_a(&rule);
+	log_count("");
+
+	fd = trunk_open(TRUNK, O_RDWR);
+	for (unsigned int i = 0; host == HOST_A && i <= LOG_BURST; i++)
+		WAIT_FOR(rails_total(TRUNK, "errors") > errors + i);
+	finish(fd, lie);
+
+	lines = log_count("carries nothing");
+	periods = (now_ns() - start) / (LOG_SECONDS * NS_PER_S) + 1;
+	CHECK_LE(lines, periods * LOG_BURST);
+	if (host == HOST_A)
+		CHECK_NE(lines, 0);
+}
+
+/* The IDs of rails come from the route in the offer, which is false at first */
+static void false_route(void)
+{
+	struct rule rule = rule_for_offers(TRUNK);
+	int lie;
+
+	if (host == HOST_B)
+		trunk_set(TRUNK, "enable", "0");
+	trunk_wait(TRUNK, "rails", "0");
+
+	rule.add[OFFER_ROUTE] = 1;
+	lie = start_on_a(&rule);
+	if (host == HOST_B) {
+		trunk_set(TRUNK, "enable", "1");
+	} else {
+		WAIT_FOR(trunk_number(TRUNK, "rails"));
+		SYS(close(lie));
+	}
+	host_barrier();
+}
+
+static void short_properties(void)
+{
+	struct properties block = properties_get();
+
+	block.length = 1;
+	CHECK(!properties_advertise(&block));
+}
+
+/* Each directory lists the next one many times, which would make ten million */
+static void nested_properties(void)
+{
+	const unsigned int levels = 8, fanout = 10, size = 4 + 4 * fanout;
+	struct properties block = properties_get();
+	struct entry *entry = (struct entry *)&block.words[2];
+
+	/* In the place of a property that nothing needs */
+	while (entry->type != ENTRY_TEXT)
+		entry++;
+	for (unsigned int level = 1; level <= levels; level++) {
+		unsigned int length = level < levels ? size : 4;
+
+		for (unsigned int i = 0; i < (level > 1 ? fanout : 1); i++)
+			entry[i] = entry_make("nested", ENTRY_DIRECTORY, length, block.length);
+		entry = (struct entry *)&block.words[block.length + 4];
+		block.length += length;
+		CHECK_LE(block.length, MAX_PROPERTIES);
+	}
+	CHECK(!properties_advertise(&block));
+}
+
+/* One case, because setting the scene takes longer than the lies do */
+TEST(lies, .model = true, .seconds = 300)
+{
+	struct rule reports;
+
+	scene_setup();
+	reports = rule_for_reports(TRUNK);
+
+	endless_blame(reports);
+	false_route();
+	check_recovery();
+
+	bad_frame("crc");
+	bad_frame("eof to=13");
+	unnumbered_frame(reports);
+	receipt_for_unsent_data(reports);
+	flood_of_junk();
+	short_properties();
+	nested_properties();
+	properties_restore();
+
+	check_recovery();
+	check_bystanders();
+}
