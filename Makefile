@@ -2,10 +2,11 @@
 
 # What the user gives reaches the shell through the environment, unexpanded,
 # so that any file name stays text.
-unexport CASES FILE GPU MINUTES ROUNDS SEED TREE TESTS
+unexport CASES FILE GPU KDIR MINUTES ROUNDS SEED TREE TESTS
 export TBSTREAM_ARG_CASES := $(value CASES)
 export TBSTREAM_ARG_FILE := $(value FILE)
 export TBSTREAM_ARG_GPU := $(value GPU)
+export TBSTREAM_ARG_KDIR := $(value KDIR)
 export TBSTREAM_ARG_MINUTES := $(value MINUTES)
 export TBSTREAM_ARG_ROUNDS := $(value ROUNDS)
 export TBSTREAM_ARG_SEED := $(value SEED)
@@ -26,11 +27,15 @@ tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 .PHONY: help demo install test lint rocm bench soak
 .PHONY: check-series mail
 .PHONY: fuzz coverage
+.PHONY: modules deb dkms-install dkms-uninstall
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo [FILE=PATH]               send a file between two emulated hosts'
 	@echo 'make install [PREFIX=] [DESTDIR=]   the library and the tbstream command'
+	@echo 'make modules [KDIR=] [OUT=]         the modules, for the running kernel'
+	@echo 'make deb [OUT=]                     Debian packages of all three'
+	@echo 'make dkms-install, dkms-uninstall   the modules, on any distribution'
 	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
 	@echo 'make lint [TREE=DIR]                the static checks alone'
 	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
@@ -46,6 +51,9 @@ demo:
 
 install:
 	@scripts/install
+
+modules deb dkms-install dkms-uninstall:
+	@scripts/package $@ "--kdir=$$TBSTREAM_ARG_KDIR" "--out=$$TBSTREAM_ARG_OUT"
 
 test:
 	@set -f; scripts/test $(tree) $$TBSTREAM_ARG_TESTS

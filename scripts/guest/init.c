@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Process 1 of a guest: set it up, run one command, and look for leaks. */
+/*
+ * Process 1 of a guest: set it up, run one command, and look for leaks. In a
+ * guest that boots a distribution, it is a service and sets nothing up.
+ */
 #include <fcntl.h>
 #include <glob.h>
 #include <stdio.h>
@@ -164,14 +167,10 @@ static void report_leaks(void)
 	close(fd);
 }
 
-int main(void)
+static void set_up(void)
 {
 	const struct rlimit unlimited = { RLIM_INFINITY, RLIM_INFINITY };
-	int channel;
 
-	check(mount("devtmpfs", "/dev", "devtmpfs", 0, NULL), "mount /dev");
-	channel = channel_open();
-	receive_settings();
 	system_mount(setting("modules-dir"), getenv("PAIR_OUTPUT"));
 	system_network();
 	check(setrlimit(RLIMIT_MEMLOCK, &unlimited), "lift RLIMIT_MEMLOCK");
@@ -180,6 +179,19 @@ int main(void)
 		write_file(KMEMLEAK, "scan=off");
 	/* Nothing could wake the guest. This resumes once devices are asleep. */
 	write_file("/sys/power/pm_test", "platform");
+}
+
+int main(void)
+{
+	bool is_init = getpid() == 1;
+	int channel;
+
+	if (is_init)
+		check(mount("devtmpfs", "/dev", "devtmpfs", 0, NULL), "mount /dev");
+	channel = channel_open();
+	receive_settings();
+	if (is_init)
+		set_up();
 
 	write_file("/dev/kmsg", "<6>pair: booted\n");
 	meet("booted");
@@ -190,7 +202,8 @@ int main(void)
 
 	command_run(channel, setting("command"), setting("cwd"), setting("terminal"));
 
-	kill_everything();
+	if (is_init)
+		kill_everything();
 	sync();
 	report_leaks();
 	write_file("/dev/kmsg", "<2>pair: end of log\n");

@@ -140,13 +140,13 @@ class Run:
             if len(lines := host.log.lines[start:]) > 1]
 
 
-def run(plan: Plan) -> int:
+def run(plan: Plan, parts: pair_machine.Parts | None = None) -> int:
     """Carry out a plan, and return the exit status."""
     display = Shells([host.name for host in plan.hosts]) if plan.shell \
         else Display()
     for folder in filter(None, (plan.output, plan.logs)):
         folder.mkdir(parents=True, exist_ok=True)
-    parts = pair_machine.build(plan)
+    parts = parts or pair_machine.build(plan)
     if plan.shell:
         util.say("Booting")
 

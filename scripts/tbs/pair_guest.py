@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 from . import util
+from .series import File
 
 GUEST = util.ROOT / "scripts/guest"
 PANEL_ABI = util.ROOT / "tools/qemu/usb4/panel-abi.h"
@@ -48,10 +49,12 @@ def _fill(folder: Path) -> None:
         entries.append(_cpio_entry(len(entries) + 1, name,
                                    stat.S_IFREG | 0o755, data))
     entries.append(_cpio_entry(0, "TRAILER!!!", 0))
+    for name, data in files.items():
+        File(data, executable=True).write(folder / name)
     (folder / "initramfs").write_bytes(b"".join(entries))
 
 
 def build() -> Path:
-    """Return the initramfs, building it if need be."""
+    """Return the initramfs, building it if need be. Its files lie beside."""
     key = util.digest(GUEST, PANEL_ABI, Path(__file__))
     return util.cached_dir("initramfs", key, _fill) / "initramfs"

@@ -37,6 +37,8 @@ class Parts:
     initramfs: Path
     kernels: dict[str, kernel.Kernel]
     programs: Path | None
+    # What the guests see as their root file system.
+    root: Path = Path("/")
 
 
 def build(plan: Plan) -> Parts:
@@ -93,7 +95,7 @@ class Machine:
         self.argv += ["-serial", "chardev:console"]
         self._virtio("virtio-serial-pci,max_ports=2")
         self.argv += ["-device", "virtserialport,chardev=channel,nr=1"]
-        self._share("machine", Path("/"), ",readonly=on")
+        self._share("machine", parts.root, ",readonly=on")
         if plan.output:
             self._share("output", plan.output, "")
 

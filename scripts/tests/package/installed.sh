@@ -1,0 +1,52 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0-only
+# Two Debian hosts that have the packages.
+. "${0%/*}/lib.sh"
+
+udevadm settle
+[[ $(taint thunderbolt) == *O* && $(taint thunderbolt_net) == *O* ]]
+[ -e /sys/module/thunderbolt/holders/typec ]
+echo "Linux $(uname -r) has our modules, and typec on top"
+
+as_member() {
+	setpriv --reuid=nobody --regid=nogroup --groups=tbstream "$@"
+}
+tbstream up data --wait=120
+udevadm settle
+[ -c /dev/tbstream/data ]
+if [ "$PAIR_HOST" = A ]; then
+	as_member tbstream send data /var/local/payload
+	as_member tbstream recv data /tmp/copy
+else
+	as_member tbstream recv data /tmp/copy
+	as_member tbstream send data /tmp/copy
+fi
+cmp /var/local/payload /tmp/copy
+tbstream status data
+tbstream doctor
+echo "$(stat -c %s /tmp/copy) bytes arrived intact"
+pair-barrier moved
+
+# The trunk has left a pair of rings on the last cable.
+links=(/sys/bus/thunderbolt/devices/*/net/*)
+ip address add "$PAIR_ADDR/24" dev "${links[-1]##*/}"
+ip link set "${links[-1]##*/}" up
+until ping -q -c 1 -W 1 "$PAIR_PEER_ADDR" >/dev/null; do :; done
+echo "thunderbolt_net carries IP"
+pair-barrier pinged
+
+tbstream down data
+pair-barrier down
+[ "$PAIR_HOST" = A ] || exit 0
+
+mkdir /tmp/ours
+cp "/lib/modules/$(uname -r)"/updates/dkms/* /tmp/ours
+# udev would load drivers behind the script's back.
+systemctl stop 'systemd-udevd*'
+rmmod thunderbolt_stream thunderbolt_net typec thunderbolt
+bash "${0%/*}/mixing.sh" /var/local/stock /tmp/ours "$(modinfo -n typec)"
+
+# As between installing and rebooting
+insmod /var/local/stock/thunderbolt.ko*
+tbstream up data || [ $? = 3 ]
+finds stock-loaded
