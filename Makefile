@@ -86,4 +86,4 @@ bench:
 soak:
 	@scripts/selftest $(tree) --kernels=debug --speed=80 --timeout=0 \
 		"--env=TB_SOAK_SEED=$${TBSTREAM_ARG_SEED:-1}" \
-		"--env=TB_SOAK_ROUNDS=$${TBSTREAM_ARG_ROUNDS:-1000}" -- 'trunk_fault soak'
+		"--env=TB_SOAK_ROUNDS=$${TBSTREAM_ARG_ROUNDS:-100}" -- trunk_soak

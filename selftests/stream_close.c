@@ -187,6 +187,47 @@ TEST(paths_are_enabled_last, .model = true)
 	CHECK_EQ(model_counter("violations.unready-path"), before);
 }
 
+/* A ring that stops before its path leaves the frames in flight nowhere to go */
+TEST(paths_are_disabled_first, .model = true, .seconds = 120)
+{
+	static char buf[STREAM_FRAME];
+	long before = model_counter("violations.stuck-teardown");
+
+	stream_setup();
+	/* Slow frames are still coming, and still have buffers, at the close */
+	defer_shell("usb4-model clear");
+	if (host == HOST_A)
+		model("fault stall count=0 ms=1");
+	else
+		SYS(stream_set(STREAM, "ring_size", 2048));
+
+	for (unsigned int n = 0; n < 2; n++) {
+		int fd = stream_open(host == HOST_A ? O_WRONLY | O_NONBLOCK : O_RDONLY);
+
+		host_barrier();
+		if (host == HOST_A) {
+			pid_t pid = child_fork();
+
+			while (!pid && poll_one(fd, POLLOUT, -1) &&
+			       (write(fd, buf, sizeof(buf)) > 0 || errno == EAGAIN))
+				;
+			if (!pid)
+				_exit(0);
+			host_recv();
+			kill(pid, SIGKILL);
+			child_wait(pid);
+			close(fd);
+		} else {
+			for (unsigned int i = 0; i < 2 * STREAM_RING; i++)
+				CHECK_EQ(read(fd, buf, sizeof(buf)), sizeof(buf));
+			SYS(close(fd));
+			CHECK_EQ(model_counter("violations.stuck-teardown"), before);
+			tell_peer();
+		}
+		host_barrier();
+	}
+}
+
 /* Each allocation up to the first RX buffers fails in turn. kmemleak judges the rest. */
 TEST(open_survives_lack_of_memory, .seconds = 120)
 {

@@ -78,6 +78,51 @@ TEST(rmdir_withdraws_offer)
 	}
 }
 
+/* Host A's offers grow between the packets in which host B reads them */
+TEST(offers_change_while_read, .model = true)
+{
+	long long replies = 0;
+
+	stream_setup();
+	if (host == HOST_B) {
+		host_recv();
+		WAIT_FOR(offered_hopid("new4") == OTHER_HOPID + 4);
+		return;
+	}
+
+	/* Well within the second for which a request waits */
+	defer_shell("usb4-model clear");
+	model("fault ctl-delay pdf=7 count=0 ms=600");
+	for (int i = 0; i <= 4; i++) {
+		const char *name = format("new%d", i);
+
+		WAIT_FOR(!i || model_counter("faults.fired") > replies);
+		replies = model_counter("faults.fired");
+		stream_create(name);
+		SYS(stream_set(name, "in_hopid", OTHER_HOPID + i));
+		SYS(stream_set(name, "out_hopid", OTHER_HOPID + i));
+	}
+	model("clear");
+	tell_peer();
+}
+
+/* It is repeated, so the kernel log must not call it a failure */
+TEST(lost_notification, .model = true)
+{
+	stream_setup();
+	if (host == HOST_B) {
+		host_recv();
+		WAIT_FOR(offered_hopid("new") == OTHER_HOPID);
+		return;
+	}
+
+	defer_shell("usb4-model clear");
+	model("fault ctl-lose pdf=6 count=3");
+	offer("new");
+	WAIT_FOR(model_counter("faults.fired") == 3);
+	tell_peer();
+}
+
 TEST(rmdir_ends_open_stream)
 {
 	int fd;

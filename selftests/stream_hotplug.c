@@ -7,7 +7,6 @@
 
 #include "lib/stream.h"
 
-#define NHI_DRIVER	"/sys/bus/pci/drivers/thunderbolt"
 #define PM_TEST		"/sys/power/pm_test"
 #define PM_TEST_DELAY	"/sys/module/suspend/parameters/pm_test_delay"
 
@@ -77,6 +76,21 @@ TEST(replug_does_not_revive_files, .model = true)
 	CHECK_ERRNO(open(stream_device(STREAM), O_RDWR), EBUSY);
 	check_disconnected();
 	SYS(close(fd));
+	check_reopens();
+}
+
+/* The first request after a replug is the one for the peer's UUID */
+TEST(error_packet_during_discovery, .model = true, .seconds = 120)
+{
+	stream_setup();
+	if (host == HOST_A)
+		unplug();
+	WAIT_FOR(!file_exists(TB_DEVICES "/%s", stream_group()));
+	defer_shell("usb4-model clear");
+	model("fault ctl-error pdf=6");
+	model("fault ctl-lose pdf=6");
+	replug();
+	CHECK(model_counter("faults.fired"));
 	check_reopens();
 }
 

@@ -68,6 +68,45 @@ TEST(damaged_close_wakes_reader, .model = true)
 	SYS(close(fd));
 }
 
+/* The second frame comes after the first was handled, and before that is acknowledged */
+TEST(late_acknowledgment, .model = true)
+{
+	open_both(0);
+	if (host == HOST_B)
+		arm("late-ack ms=2000");
+	for (unsigned int n = 0; n < 2; n++) {
+		host_barrier();
+		if (host == HOST_A) {
+			data_write(fd, STREAM_FRAME, n, 0);
+		} else {
+			poll_wait(fd, POLLIN);
+			data_read(fd, STREAM_FRAME, n, 0);
+			CHECK(model_counter("faults.fired"));
+		}
+	}
+	close_both();
+}
+
+TEST(stale_interrupt_status, .model = true)
+{
+	open_both(0);
+	if (host == HOST_B)
+		arm("stale-status");
+	close_both();
+	host_barrier();
+
+	fd = stream_open(O_RDWR);
+	host_barrier();
+	if (host == HOST_A) {
+		data_write(fd, STREAM_FRAME, 1, 0);
+	} else {
+		CHECK(model_counter("faults.fired"));
+		poll_wait(fd, POLLIN);
+		data_read(fd, STREAM_FRAME, 1, 0);
+	}
+	close_both();
+}
+
 /* One frame of memory with a hole after it */
 static char *frame_before_hole(void)
 {

@@ -11,7 +11,6 @@
 #define STRIDE		(17 * SLOT)
 #define MESSAGES	32
 #define STREAM_SIZE	(2 * MiB + 1)
-#define PCI_DRIVER	"/sys/bus/pci/drivers/thunderbolt"
 
 /**
  * struct fault - Something that host A does to a running connection
@@ -23,13 +22,14 @@ struct fault {
 	int error;
 };
 
-enum { CRC, OVERRUN, LOSE, BURST, SILENT, NO_CREDIT, REUSE, PULL, STALL, LATE_ACK, LOSE_CTL,
-	DELAY_CTL, ERROR_CTL };
+enum { CRC, OVERRUN, LOSE, LOSE_LAST, BURST, SILENT, NO_CREDIT, REUSE, PULL, STALL, LATE_ACK,
+	LOSE_CTL, DELAY_CTL, ERROR_CTL };
 
 static const struct fault faults[] = {
 	[CRC] = { "crc after=100", EIO },
 	[OVERRUN] = { "overrun dir=rx after=100", EIO },
 	[LOSE] = { "lose after=100", EIO },
+	[LOSE_LAST] = { "lose after=543", EIO },
 	[BURST] = { "lose controller=0 ring=1 after=20 count=5", EIO },
 	[SILENT] = { "silent controller=1 ring=2 after=20", EIO },
 	[NO_CREDIT] = { "no-credit controller=0 ring=2 after=20 count=1", EIO },
@@ -225,6 +225,7 @@ VARIANT(stream_bad_restart, stream_fault, .model = true,
 	.data = "restart-starve; stale-status; empty-stall; crc after=100")
 VARIANT(pools_crc, pool_fault, .arg = { CRC }, .model = true)
 VARIANT(pools_lost_frame, pool_fault, .arg = { LOSE }, .model = true)
+VARIANT(pools_lost_last_frame, pool_fault, .arg = { LOSE_LAST }, .model = true)
 VARIANT(pools_burst, pool_fault, .arg = { BURST }, .model = true)
 VARIANT(pools_silent_rail, pool_fault, .arg = { SILENT }, .model = true)
 VARIANT(pools_stall, pool_fault, .arg = { STALL }, .model = true)
@@ -244,7 +245,7 @@ static void kill_controller(void)
 {
 	char *pci = model("get c1.pci");
 
-	defer_shell("cd " PCI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
+	defer_shell("cd " NHI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
 		    pci, pci, "pair-expect-log");
 	shell("pair-expect-log '%s' 'controller does not answer'", pci);
 	model("kill 1");
@@ -254,8 +255,8 @@ static void remove_driver(void)
 {
 	char *pci = model("get c1.pci");
 
-	defer_write(pci, PCI_DRIVER "/bind");
-	SYS(file_write(pci, PCI_DRIVER "/unbind"));
+	defer_write(pci, NHI_DRIVER "/bind");
+	SYS(file_write(pci, NHI_DRIVER "/unbind"));
 }
 
 /* Host B does something drastic while frames are in flight both ways */
@@ -300,64 +301,4 @@ TEST(stream_dead_controller, .model = true, .seconds = 120)
 	CHECK_ERRNO(read(fd, &byte, 1), host == HOST_B ? EIO : ECONNRESET);
 	close(fd);
 	check_trunk_works(TRUNK, 0);
-}
-
-/* Each round opens the trunk and meets one fault. Host A's variables count. */
-TEST(soak, .model = true, .seconds = 24 * 3600)
-{
-	uint64_t seed = strtoull(getenv("TB_SOAK_SEED") ?: "1", NULL, 0);
-	uint64_t rounds = strtoull(getenv("TB_SOAK_ROUNDS") ?: "10", NULL, 0);
-	long long fired = 0;
-	uint64_t state;
-
-	if (host == HOST_A) {
-		host_send(seed);
-		host_send(rounds);
-	} else {
-		seed = host_recv();
-		rounds = host_recv();
-	}
-	test_note("replay with TB_SOAK_SEED=%llu", (unsigned long long)seed);
-	state = seed;
-	begin();
-
-	while (rounds--) {
-		static const char * const kinds[] = {
-			"crc", "overrun", "lose", "lose count=4", "stall ms=120",
-			"no-credit count=1", "ctl-lose count=2", "ctl-delay", "ctl-error",
-		};
-		const char *kind = kinds[random_range(&state, 0, ARRAY_SIZE(kinds) - 1)];
-		enum host victim = random_range(&state, HOST_A, HOST_B);
-		/* Early ones strike the handshake and the probes */
-		unsigned int after = random_range(&state, 0, strstr(kind, "ctl") ? 5 : 200);
-		size_t size = random_range(&state, 800 * KiB, MiB);
-		bool pools = random_range(&state, 0, 1);
-		int fd;
-
-		if (host == victim)
-			model("fault %s after=%u", kind, after);
-		host_barrier();
-
-		fd = trunk_open(TRUNK, O_RDWR);
-		if (pools) {
-			struct pool tx = message_pool(fd, TBTRUNK_POOL_SEND);
-			struct pool rx = message_pool(fd, TBTRUNK_POOL_RECV);
-
-			pools_both_ways(&tx, &rx);
-			pool_destroy(&tx);
-			pool_destroy(&rx);
-		} else {
-			stream_both_ways(fd, size);
-		}
-		SYS(close(fd));
-
-		host_barrier();
-		if (host == victim) {
-			fired += !!model_counter("faults.fired");
-			model("clear");
-		}
-	}
-	fired += host_exchange(fired);
-	CHECK(fired);
-	test_note("a fault struck in %lld rounds", fired);
 }

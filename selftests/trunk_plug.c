@@ -7,8 +7,6 @@
 #include "lib/cable.h"
 #include "lib/trunk.h"
 
-#define PCI_DRIVER	"/sys/bus/pci/drivers/thunderbolt"
-
 static void plug_cable(unsigned int cable)
 {
 	if (host == HOST_A)
@@ -207,16 +205,16 @@ TEST(probe_order, .model = true, .seconds = 120)
 	trunk_setup(.rails = 4);
 	if (host == HOST_B) {
 		char *pci[2] = { model("get c0.pci"), model("get c1.pci") };
-		bool first = file_exists(PCI_DRIVER "/%s/domain0", pci[0]);
+		bool first = file_exists(NHI_DRIVER "/%s/domain0", pci[0]);
 
 		for (unsigned int i = 0; i < 2; i++) {
-			defer_write(pci[i], PCI_DRIVER "/bind");
-			SYS(file_write(pci[i], PCI_DRIVER "/unbind"));
+			defer_write(pci[i], NHI_DRIVER "/bind");
+			SYS(file_write(pci[i], NHI_DRIVER "/unbind"));
 		}
 		trunk_wait_reason(TRUNK, "no-peer");
-		SYS(file_write(pci[first], PCI_DRIVER "/bind"));
-		SYS(file_write(pci[!first], PCI_DRIVER "/bind"));
-		CHECK(file_exists(PCI_DRIVER "/%s/domain0", pci[first]));
+		SYS(file_write(pci[first], NHI_DRIVER "/bind"));
+		SYS(file_write(pci[!first], NHI_DRIVER "/bind"));
+		CHECK(file_exists(NHI_DRIVER "/%s/domain0", pci[first]));
 		trunk_wait_rails(TRUNK, 4);
 	}
 	host_barrier();

@@ -84,9 +84,10 @@ RUNS: tuple[Run, ...] = (
         "trunk_io -*36mb -*16384 -epoll_level -io_uring_* -signal_write_n*",
         "trunk_close -slow_* -stalled_* -hasty_*",
         "trunk_rails a_* rail_* two_* out_of_rings beside_* uevents",
-        "trunk_fault soak", "trunk_plug pull_* lost_* probe_order"],
+        "trunk_soak", "trunk_teardown kill rmdir",
+        "trunk_plug pull_* lost_* probe_order"],
         GEN4, seconds=1800),
-    selftests("faults", ["trunk_fault -soak", "trunk_recovery"], GEN4,
+    selftests("faults", ["trunk_fault", "trunk_recovery", "trunk_field"], GEN4,
               kernels="patched"),
     selftests("large-crossed", [
         "trunk_transfer 1gib_*", "trunk_rails weights_* a_* rail_* net_*"],

@@ -111,6 +111,28 @@ unsigned int cable_speed(const char *cable)
 	       atoi(file_read(TB_DEVICES "/%s/tx_lanes", cable));
 }
 
+const char *controller_pci(unsigned int controller)
+{
+	static const char *names[2];
+
+	if (!names[controller])
+		names[controller] = model("get c%u.pci", controller);
+	return names[controller];
+}
+
+const char *controller_cable(unsigned int controller)
+{
+	const char *name = NULL;
+	glob_t found;
+
+	if (!glob(format(NHI_DRIVER "/%s/domain*/*-0/*-[1-9]", controller_pci(controller)), 0,
+		  NULL, &found)) {
+		name = format("%s", basename(found.gl_pathv[0]));
+		globfree(&found);
+	}
+	return name;
+}
+
 /* From the range for documentation, so that no real network is shadowed */
 const char *net_address(enum host whose)
 {
@@ -128,13 +150,23 @@ const char *net_up(const char *cable)
 	need_program("ip");
 	CHECK(!strchr(name, '\''));
 
-	defer_shell("ip link set dev '%s' down && ip address del %s/30 dev '%s'",
-		    name, net_address(host), name);
+	/* It goes with its cable */
+	defer_shell("[ ! -e '/sys/class/net/%s' ] || ip link set dev '%s' down", name, name);
+	defer_shell("ip address flush to %s/32", net_address(host));
 	shell("ip address add %s/30 dev '%s' && ip link set dev '%s' up",
 	      net_address(host), name, name);
 	WAIT_FOR(!strcmp(file_read("/sys/class/net/%s/carrier", name), "1"));
 	host_barrier();
 	return name;
+}
+
+const char *net_up_on(unsigned int controller)
+{
+	const char *cable;
+
+	WAIT_FOR((cable = controller_cable(controller)) &&
+		 glob_name(format(TB_DEVICES "/%s.*/net/*", cable), 0));
+	return net_up(cable);
 }
 
 void check_net_works(void)

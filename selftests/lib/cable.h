@@ -10,6 +10,7 @@
 #include "test.h"
 
 #define TB_DEVICES	"/sys/bus/thunderbolt/devices"
+#define NHI_DRIVER	"/sys/bus/pci/drivers/thunderbolt"
 
 /* Cables that lead to a host with USB4STREAM */
 unsigned int cable_count(void);
@@ -24,11 +25,18 @@ unsigned int cable_speed(const char *cable);
 /* The service with @key, such as "0-2.1", or NULL */
 const char *cable_service(const char *cable, const char *key);
 
+/* The PCI address of the model's controller 0 or 1 */
+const char *controller_pci(unsigned int controller);
+/* Its cable, or NULL */
+const char *controller_cable(unsigned int controller);
+
 /*
  * Called on both hosts. Brings thunderbolt-net up until the case ends, and
  * gives the name of the interface.
  */
 const char *net_up(const char *cable);
+/* The same on a controller of the model, once the interface is there */
+const char *net_up_on(unsigned int controller);
 const char *net_address(enum host whose);
 /* Called on both hosts. Sends test data both ways over TCP. */
 void check_net_works(void);

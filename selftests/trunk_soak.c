@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Traffic, faults and upsets, mixed by seed. Each round makes a new trunk, arms
+ * faults on both hosts, and opens the trunk several times. Round N of seed S is
+ * round 0 of seed S + N. This needs the model, with two cables.
+ */
+
+#include "lib/cable.h"
+#include "lib/trial.h"
+
+#define ROUND_OPENS	10
+#define ROUND_FAULTS	2
+
+/**
+ * struct kind - A fault
+ * @arm: For "usb4-model fault"
+ * @share: How often it is chosen. Those that cost long waits are rare.
+ * @one_in: It strikes again and again, about once in this many events. With 0
+ *	    it starts at a seeded event, and counts as one fault.
+ * @burst: Events in each strike, if more than one
+ * @beats_tags: Pools are known not to be safe from it
+ */
+struct kind {
+	const char *arm;
+	unsigned int share;
+	unsigned int one_in;
+	unsigned int burst;
+	bool beats_tags;
+};
+
+/* What lasts stays on controller 1, so that some rail is left */
+static const struct kind kinds[] = {
+	{ "crc", 8, .one_in = 250 },
+	{ "overrun dir=rx", 6, .one_in = 250 },
+	{ "lose", 6, .one_in = 400 },
+	{ "lose dir=rx controller=0 ring=1", 3, .one_in = 200, .burst = 6, .beats_tags = true },
+	{ "stall ms=120", 4, .one_in = 200 },
+	{ "no-credit", 2, .one_in = 900 },
+	{ "ctl-lose", 6, .one_in = 30 },
+	{ "ctl-lose dir=rx", 3, .one_in = 80, .burst = 4 },
+	{ "ctl-delay ms=60", 5, .one_in = 30 },
+	{ "ctl-error", 4, .one_in = 30 },
+	{ "silent controller=1 ring=1", .share = 2 },
+	{ "eof pdf=3,5,6,7,8,9,10,11,12,13,14 to=2", 1, .beats_tags = true },
+	{ "pull ms=100", .share = 2 },
+	{ "reuse-hang controller=1", .share = 2 },
+	{ "restart-starve", .share = 1 },
+	{ "empty-stall", .share = 1 },
+	{ "late-ack", .share = 2 },
+	{ "stale-status", .share = 2 },
+};
+
+static const enum upset quick_upsets[] = { UPSET_KILL, UPSET_KILL, UPSET_DISABLE, UPSET_RMDIR };
+
+static const enum upset slow_upsets[] = {
+	UPSET_PULL, UPSET_PULL, UPSET_PULL, UPSET_UNBIND_SERVICE, UPSET_UNBIND_CONTROLLER,
+	UPSET_DEAD_CONTROLLER, UPSET_SUSPEND, UPSET_UNLOAD, UPSET_UNLOAD_CORE,
+};
+
+static uint64_t state;
+static unsigned int fired[ARRAY_SIZE(kinds)], upsets[NR_UPSETS], opens, resets;
+
+static unsigned int below(unsigned int limit)
+{
+	return random_range(&state, 0, limit - 1);
+}
+
+static const struct kind *choose_kind(bool pools)
+{
+	const struct kind *kind;
+
+	do {
+		kind = &kinds[below(ARRAY_SIZE(kinds))];
+	} while (below(8) >= kind->share || (pools && kind->beats_tags));
+	return kind;
+}
+
+/* Both hosts draw the same numbers, whoever uses them */
+static const struct kind *arm(enum host where, bool pools)
+{
+	const struct kind *kind = choose_kind(pools);
+	unsigned int number = below(1000000);
+
+	if (host == where && kind->one_in)
+		model("fault %s one-in=%u count=%u seed=%u", kind->arm, kind->one_in,
+		      kind->burst ?: 1, number);
+	else if (host == where)
+		model("fault %s after=%u", kind->arm, strstr(kind->arm, "pull") ? number % 600 :
+		      strstr(kind->arm, "silent") ? number % 100 : 0);
+	return kind;
+}
+
+/* The model says what has really struck */
+static void count_fired(const struct kind * const *armed)
+{
+	char *numbers = model("get fault0.fired fault1.fired");
+
+	for (unsigned int i = 0; i < ROUND_FAULTS; i++) {
+		unsigned int events = strtoul(numbers, &numbers, 10), burst = armed[i]->burst ?: 1;
+
+		if (armed[i]->one_in)
+			fired[armed[i] - kinds] += (events + burst - 1) / burst;
+		else
+			fired[armed[i] - kinds] += !!events;
+	}
+}
+
+static void open_once(bool pools, enum upset upset)
+{
+	struct trial trial = { .upset = upset, .faulty = true };
+
+	trial.seed = below(1 << 26);
+	trial.memory = pools ? BY_KERNEL_POOL + below(NR_MEMORIES - 1) : BY_COPY;
+	trial.moment = below(NR_MOMENTS);
+	trial.victim = below(2);
+	resets += trial_run(&trial);
+	upsets[upset]++;
+	opens++;
+}
+
+static void run_round(uint64_t seed)
+{
+	struct trunk_config config = { .reconnect_ms = 600000 };
+	const struct kind *armed[2][ROUND_FAULTS];
+	bool pools = seed % 2, pulls = false;
+
+	/* Consecutive states would start with similar numbers */
+	state = seed * 0x9e3779b97f4a7c15ULL;
+	state ^= state >> 29;
+	config.rails = 2 + below(3);
+	config.stripe_unit = 1 + below(3);
+	config.ring_size = below(4) ? 128 : 1024;
+	WAIT_FOR(cable_count() == 2);
+	trunk_setup_config(&config);
+
+	for (unsigned int i = 0; i < 2 * ROUND_FAULTS; i++) {
+		armed[i % 2][i / 2] = arm(i % 2, pools);
+		pulls |= !!strstr(armed[i % 2][i / 2]->arm, "pull");
+	}
+	for (unsigned int i = 0; i < ROUND_OPENS; i++)
+		open_once(pools, below(8) ? UPSET_NONE :
+					    quick_upsets[below(ARRAY_SIZE(quick_upsets))]);
+	count_fired(armed[host]);
+	if (!below(3) && !pulls)
+		open_once(pools, slow_upsets[below(ARRAY_SIZE(slow_upsets))]);
+
+	trials_check_idle(0);
+	model("clear");
+	host_barrier();
+	trunk_drop();
+}
+
+static unsigned int on_both_hosts(unsigned int count)
+{
+	return count + host_exchange(count);
+}
+
+TEST(soak, .model = true, .seconds = 7 * 24 * 3600)
+{
+	uint64_t seed = trial_setting("TB_SOAK_SEED", 1);
+	uint64_t rounds = trial_setting("TB_SOAK_ROUNDS", 2);
+	uint64_t start = now_ns();
+	unsigned int faults = 0;
+
+	trials_begin();
+	for (uint64_t round = 0; round < rounds; round++) {
+		if (host == HOST_A)
+			test_note("at %llu s: to replay, TB_SOAK_SEED=%llu TB_SOAK_ROUNDS=1",
+				  (now_ns() - start) / NS_PER_S,
+				  (unsigned long long)(seed + round));
+		run_round(seed + round);
+	}
+
+	for (unsigned int i = 0; i < ARRAY_SIZE(kinds); i++) {
+		unsigned int count = on_both_hosts(fired[i]);
+
+		faults += count;
+		if (host == HOST_A && count)
+			test_note("%6u %s", count, kinds[i].arm);
+	}
+	for (enum upset upset = UPSET_NONE + 1; upset < NR_UPSETS; upset++) {
+		if (host == HOST_A && upsets[upset])
+			test_note("%6u %s", upsets[upset], upset_name(upset));
+	}
+	resets = on_both_hosts(resets);
+	if (host == HOST_A)
+		test_note("%u faults struck, %u upsets, %u opens on each host, %u resets",
+			  faults, opens - upsets[UPSET_NONE], opens, resets);
+	CHECK_GE(faults + opens - upsets[UPSET_NONE], 1);
+}
