@@ -82,8 +82,8 @@ def _registration(results: Sequence[Result]) -> list[str]:
         "/".join(_number(cost.registration / result.registered * MIB / 1000)
                  for cost in result.hosts)]
             for result in results if result.registered}
-    return ["registering pools, per MiB\n" + _table(
-        [["", "MiB in two pools", "k instr."], *rows.values()])] if rows else []
+    table = _table([["", "MiB in two pools", "k instr."], *rows.values()])
+    return [f"registering pools, per MiB\n{table}"] if rows else []
 
 
 def tables(results: Sequence[Result], profile: bool) -> str:
