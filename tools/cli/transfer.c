@@ -21,7 +21,6 @@ const char *transfer_parse(struct transfer *t, int argc, char **argv, const char
 		{ "timeout", required_argument, NULL, 't' },
 		{ "reconnect", required_argument, NULL, 'r' },
 		{ "quiet", no_argument, NULL, 'q' },
-		{ "verbose", no_argument, NULL, 'v' },
 		{}
 	};
 	const char *name;
@@ -37,7 +36,6 @@ const char *transfer_parse(struct transfer *t, int argc, char **argv, const char
 		if (key == 'r')
 			t->reconnect = seconds_option("reconnect", optarg);
 		t->progress.shown &= key != 'q';
-		t->verbose |= key == 'v';
 	}
 
 	name = name_operand(argc, argv, 1, 2);
@@ -201,7 +199,7 @@ void transfer_summary(struct transfer *t, const char *verb)
 {
 	__le64 sum[2];
 
-	if (!t->verbose && !t->progress.shown)
+	if (!t->progress.shown)
 		return;
 
 	transfer_sum(t, sum);

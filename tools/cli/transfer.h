@@ -83,7 +83,6 @@ enum { SLOT_OUT, SLOT_IN, SLOT_VERDICT, NR_SLOTS };
  * @theirs: The peer's latest hello
  * @patience: How long to wait for the peer at first
  * @reconnect: How long to wait after a broken link
- * @verbose: Print a summary even without a terminal
  * @post_more: Posts the receives that follow the hello's
  * @hash: Covers the payload so far
  * @progress: The progress bar
@@ -96,7 +95,6 @@ struct transfer {
 	struct hello theirs;
 	__u64 patience;
 	__u64 reconnect;
-	bool verbose;
 	void (*post_more)(struct transfer *t);
 	XXH3_state_t hash;
 	struct progress progress;
@@ -105,8 +103,7 @@ struct transfer {
 #define TRANSFER_OPTIONS								\
 	"  --timeout SECONDS      wait at most this long for the peer to start\n"	\
 	"  --reconnect SECONDS    wait this long for a broken link (default: 60)\n"	\
-	"  --quiet                show no progress bar\n"				\
-	"  --verbose              end with a summary, also without a terminal\n"
+	"  --quiet                show no progress bar\n"
 
 /* Parses the command line. Returns the trunk's name. @file is NULL for a stream. */
 const char *transfer_parse(struct transfer *t, int argc, char **argv, const char **file);

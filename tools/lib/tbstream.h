@@ -103,7 +103,7 @@ const char *tbstream_strerror(int error);
  * @connected: Data can flow
  * @error: What ended the connection, or 0
  * @rails: Rails of the current or last connection
- * @max_ops: Most operations that the driver holds for each direction
+ * @tags: A burst of lost frames is noticed late if it is a multiple of this
  * @delivered: Messages of this connection that the peer is known to have
  * @received: Messages of this connection that have arrived whole
  * @calls: System calls made so far to submit and wait
@@ -113,7 +113,7 @@ struct tbstream_info {
 	int32_t connected;
 	int32_t error;
 	uint32_t rails;
-	uint32_t max_ops;
+	uint32_t tags;
 	uint64_t delivered;
 	uint64_t received;
 	uint64_t calls;
@@ -294,9 +294,10 @@ int tbstream_wait(struct tbstream *tb, unsigned int sides,
 #define TBSTREAM_ENDED		0x8000000000000000ULL
 
 /*
- * Maps the read-only counts of successful sends and filled receive buffers, for
- * a CPU or a GPU to spin on with acquire loads. Both are in one page, which
- * starts at @sends and lasts until tbstream_close(). Uses both sides.
+ * Maps the counts of successful sends and filled receive buffers, for a CPU or
+ * a GPU to spin on with acquire loads. Both are in one page, which starts at
+ * @sends, lasts until tbstream_close() and suits hipHostRegister(). Uses both
+ * sides.
  */
 int tbstream_counters(struct tbstream *tb, const uint64_t **sends, const uint64_t **recvs);
 

@@ -182,7 +182,7 @@ int tbstream_info(struct tbstream *tb, struct tbstream_info *result)
 		.connected = info.state == TBTRUNK_STATE_CONNECTED,
 		.error = info.error,
 		.rails = info.rails,
-		.max_ops = info.max_ops,
+		.tags = info.tags,
 		.delivered = info.delivered,
 		.received = info.received,
 		.calls = __atomic_load_n(&tb->tx.calls, __ATOMIC_RELAXED) +
@@ -194,8 +194,9 @@ int tbstream_info(struct tbstream *tb, struct tbstream_info *result)
 int tbstream_counters(struct tbstream *tb, const uint64_t **sends, const uint64_t **recvs)
 {
 	if (!tb->status) {
-		void *page = mmap(NULL, sizeof(*tb->status), PROT_READ, MAP_SHARED, tb->fd,
-				  TBTRUNK_STATUS_OFFSET);
+		/* amdgpu registers only memory that can be written */
+		void *page = mmap(NULL, sizeof(*tb->status), PROT_READ | PROT_WRITE, MAP_SHARED,
+				  tb->fd, TBTRUNK_STATUS_OFFSET);
 
 		if (page == MAP_FAILED)
 			return tbs_fail(-errno, "cannot map the status page: %m");

@@ -4,6 +4,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/thunderbolt_trunk.h>
 #include <linux/udmabuf.h>
 #include <poll.h>
 #include <pthread.h>
@@ -70,6 +71,14 @@ static struct tbstream_info info(void)
 	struct tbstream_info result;
 
 	OK(tbstream_info(tb, &result));
+	return result;
+}
+
+static struct tbtrunk_info driver_info(void)
+{
+	struct tbtrunk_info result = { .size = sizeof(result) };
+
+	OK(ioctl(tbstream_fd(tb), TBTRUNK_IOC_INFO, &result));
 	return result;
 }
 
@@ -144,6 +153,8 @@ static void one_call_per_exchange(void)
 	OK(tbstream_pool_alloc(tb, 16 * 20480, TBSTREAM_RECV, &inbox));
 	OK(tbstream_set_inbox(tb, inbox, 20480));
 	OK(tbstream_counters(tb, &sends, &recvs));
+	/* As amdgpu does to memory that is registered with it */
+	IS(madvise((void *)sends, SLOT, MADV_POPULATE_WRITE), 0);
 
 	calls = info().calls;
 	for (int i = 0; i < 50; i++) {
@@ -158,6 +169,7 @@ static void one_call_per_exchange(void)
 	}
 	IS(*sends & ~TBSTREAM_ENDED, 50);
 	IS(*recvs & ~TBSTREAM_ENDED, 50);
+	IS(info().tags, driver_info().tags);
 }
 
 static void pinned_and_imported(void)
@@ -257,7 +269,7 @@ static void poll_and_gather(void)
 static void overflow(void)
 {
 	struct tbstream_pool *pool = start(TBSTREAM_NO_INBOX, 2 * SLOT);
-	unsigned int count = info().max_ops + 100, released = 0;
+	unsigned int count = driver_info().max_ops + 100, released = 0;
 	struct tbstream_completion done[64];
 	int ret;
 
