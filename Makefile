@@ -24,7 +24,7 @@ MAKEOVERRIDES :=
 
 tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 
-.PHONY: help demo install test lint rocm bench soak
+.PHONY: help demo install test lint rocm bundle bench soak
 .PHONY: check-series mail
 .PHONY: fuzz coverage
 .PHONY: modules deb dkms-install dkms-uninstall
@@ -39,6 +39,7 @@ help:
 	@echo 'make test [TESTS=NAMES] [TREE=DIR]  lint, script tests, KUnit and kselftests'
 	@echo 'make lint [TREE=DIR]                the static checks alone'
 	@echo 'make rocm [GPU=NAME] [TREE=DIR]     build the HIP selftest'
+	@echo 'make bundle [GPU=NAME] [TREE=DIR]   pack the tests and the report for real hosts'
 	@echo 'make bench [CASES=NAMES]            compare trunks with TCP and stock streams'
 	@echo 'make soak [SEED=N] [ROUNDS=N]       mix traffic and faults on the debug kernel'
 	@echo 'make check-series [CHECKS=NAMES]    build each patch, and other configurations'
@@ -79,6 +80,9 @@ coverage:
 
 rocm:
 	@scripts/rocm $(tree) "--gpu=$$TBSTREAM_ARG_GPU"
+
+bundle:
+	@scripts/bundle $(tree) "--gpu=$$TBSTREAM_ARG_GPU"
 
 bench:
 	@set -f; scripts/bench $(tree) $$TBSTREAM_ARG_CASES

@@ -15,6 +15,7 @@ TEST_GEN_PROGS += stream_compat
 TEST_GEN_PROGS += stream_config
 TEST_GEN_PROGS += stream_hotplug
 TEST_GEN_PROGS += stream_io
+TEST_GEN_PROGS += trunk_abi
 TEST_GEN_PROGS += trunk_args
 TEST_GEN_PROGS += trunk_close
 TEST_GEN_PROGS += trunk_configfs
@@ -36,9 +37,10 @@ TEST_GEN_PROGS += trunk_triangle
 TEST_GEN_PROGS += trunk_wait
 
 # These are also built as NAME_32 where the compiler can
-PROGS_32 := trunk_args trunk_transfer
+PROGS_32 := trunk_abi trunk_args trunk_transfer
 
 TEST_GEN_PROGS_EXTENDED += framework_victim
+TEST_GEN_PROGS_EXTENDED += hardware_probe
 TEST_GEN_PROGS_EXTENDED += twin_server
 
 CFLAGS += -O2 -Wall -Wextra -D_FILE_OFFSET_BITS=64 $(KHDR_INCLUDES)
@@ -65,7 +67,7 @@ $(OUTPUT)/gpu_udmabuf: gpu_cases.c
 $(OUTPUT)/gpu_udmabuf: LDLIBS += -rdynamic -ldl
 
 $(filter-out %_32,$(TEST_GEN_PROGS)): $(OUTPUT)/obj/lib.a
-$(OUTPUT)/framework_victim $(OUTPUT)/twin_server: $(OUTPUT)/obj/lib.a
+$(TEST_GEN_PROGS_EXTENDED): $(OUTPUT)/obj/lib.a
 
 $(OUTPUT)/%_32: %.c $(OUTPUT)/obj32/lib.a $(LOCAL_HDRS)
 	$(call msg,CC,32,$@)

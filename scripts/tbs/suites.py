@@ -70,6 +70,7 @@ GEN4 = "--speed=80"
 
 RUNS: tuple[Run, ...] = (
     selftests("trunks", [
+        "trunk_abi", "trunk_abi_32",
         "framework", "trunk_configfs", "trunk_transfer -*_8_rails -1gib_*",
         "trunk_wait -time_namespace", "trunk_cost -pool_overhead",
         "trunk_connection", "trunk_args_32", "trunk_io",

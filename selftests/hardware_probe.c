@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0-only
+/*
+ * Measures what the design assumes about controllers. The figures are notes,
+ * and no time is judged. TB_PROBE_ROUNDS sets the number of repetitions.
+ *
+ * The cases from no_credits on can hang a controller until it is rebooted, so
+ * run_kselftest.sh leaves this program out.
+ */
+
+#include "lib/trunk.h"
+
+#define EOFS_FILE	"/sys/kernel/debug/thunderbolt_trunk/" TRUNK "/eofs"
+#define FIRST_EOF	2
+#define LAST_EOF	13
+/* 2 and 4 */
+#define NEEDED_EOFS	0x14
+
+/* All are posted at once, in one ring of the default size */
+#define MAX_ROUNDS	1000
+/* The stalls that AMD controllers have shown last 100 ms or more */
+#define STALL_MS	50
+#define SMALL_RING	128
+
+/* Only host A has the user's environment */
+static unsigned int rounds(unsigned int preset)
+{
+	const char *text = getenv("TB_PROBE_ROUNDS");
+	unsigned long count = preset;
+	char *end;
+
+	if (host != HOST_A)
+		return host_recv();
+
+	if (text) {
+		count = strtoul(text, &end, 10);
+		if (*end || !count || count > MAX_ROUNDS)
+			test_fail("TB_PROBE_ROUNDS must be from 1 to %d", MAX_ROUNDS);
+	}
+	host_send(count);
+	return count;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+	const uint64_t *x = a, *y = b;
+
+	return (*x > *y) - (*x < *y);
+}
+
+static void note_times(const char *what, uint64_t *ns, unsigned int count)
+{
+	unsigned int stalls = 0;
+
+	qsort(ns, count, sizeof(*ns), compare_times);
+	for (unsigned int i = 0; i < count; i++)
+		stalls += ns[i] >= STALL_MS * NS_PER_MS;
+
+	test_note("%s: median %.1f us, p99 %.1f us, longest %.1f us", what, ns[count / 2] / 1e3,
+		  ns[count * 99 / 100] / 1e3, ns[count - 1] / 1e3);
+	test_note("%u of %u took %d ms or more", stalls, count, STALL_MS);
+}
+
+static int connect_pools(void)
+{
+	int fd = trunk_open(TRUNK, O_RDWR);
+
+	check_pools_work(fd);
+	return fd;
+}
+
+TEST(link)
+{
+	struct tbtrunk_info info;
+
+	trunk_setup();
+	info = trunk_info(connect_pools());
+	if (host == HOST_A)
+		test_note("%u of %s rails carry data", info.rails, trunk_get(TRUNK, "rails"));
+}
+
+static const char *list_eofs(uint32_t mask)
+{
+	const char *list = "";
+
+	for (unsigned int eof = FIRST_EOF; eof <= LAST_EOF; eof++) {
+		if (mask & 1 << eof)
+			list = format("%s %u", list, eof);
+	}
+	return *list ? list : " none";
+}
+
+/* The handshake drops each PDF that some rail fails to carry, in either direction */
+TEST(eof_markers)
+{
+	/* Each tag of each rail, on a message's last frame and on others */
+	size_t sizes[6 * MAX_RAILS + 1], space;
+	struct pool tx, rx;
+	uint32_t eofs;
+	int fd;
+
+	for (unsigned int i = 0; i < ARRAY_SIZE(sizes); i++)
+		sizes[i] = i ? SLOT : ARRAY_SIZE(sizes) * SLOT;
+	space = exchange_space(sizes, ARRAY_SIZE(sizes));
+
+	trunk_setup();
+	fd = connect_pools();
+	tx = pool_create(fd, TBTRUNK_POOL_USER, space, TBTRUNK_POOL_SEND);
+	rx = pool_create(fd, TBTRUNK_POOL_USER, space, TBTRUNK_POOL_RECV);
+	pool_exchange(&tx, &rx, sizes, ARRAY_SIZE(sizes), TBTRUNK_OP_EXACT);
+	if (host != HOST_A)
+		return;
+
+	test_note("tags: %u", trunk_info(fd).tags);
+	if (!file_exists(EOFS_FILE))
+		test_skip("needs debugfs to name the markers");
+
+	eofs = strtoul(file_read(EOFS_FILE), NULL, 0);
+	test_note("carried:%s", list_eofs(eofs));
+	test_note("not carried:%s", list_eofs(~eofs));
+	CHECK_EQ(eofs & NEEDED_EOFS, NEEDED_EOFS);
+	CHECK_EQ(trunk_info(fd).tags, __builtin_popcount(eofs) / 2);
+}
+
+/*
+ * fsync() asks the peer for a report and waits for it. That is one message each
+ * way on ring 0, with the work items that send and take them, as for a credit.
+ * The byte that it is about travels meanwhile.
+ */
+TEST(ring0_latency, .seconds = 300)
+{
+	unsigned int count = rounds(MAX_ROUNDS);
+	uint64_t ns[MAX_ROUNDS], before;
+	struct pool pool;
+	int fd;
+
+	trunk_setup();
+	fd = connect_pools();
+	pool = pool_create(fd, TBTRUNK_POOL_KERNEL, count * SLOT, POOL_BOTH);
+	before = trunk_info(fd).received;
+	if (host == HOST_B)
+		submit_one(fd, op_recv(&pool, 0, pool.size, 0));
+
+	for (unsigned int i = 0; i < count; i++) {
+		uint64_t start;
+
+		host_barrier();
+		if (host == HOST_B) {
+			CHECK_EQ(reap_recv(fd).length, 1);
+			continue;
+		}
+		start = now_ns();
+		submit_one(fd, op_send(&pool, 0, 1, TBTRUNK_OP_UNSIGNALED));
+		SYS(fsync(fd));
+		ns[i] = now_ns() - start;
+	}
+
+	if (host == HOST_A)
+		note_times("round trip", ns, count);
+	else
+		CHECK_EQ(trunk_info(fd).received - before, count);
+}
+
+/*
+ * The sender is always first, which is where credits matter. With them it waits
+ * for ring 0. Without them its frames meet an empty ring.
+ */
+static void late_receiver(void)
+{
+	const size_t length = 5 * SLOT;
+	unsigned int count = rounds(MAX_ROUNDS);
+	bool credits = test->arg[0];
+	uint64_t ns[MAX_ROUNDS];
+	struct pool pool;
+	int fd;
+
+	trunk_setup(.no_credits = !credits);
+	fd = connect_pools();
+	CHECK_EQ(!!(trunk_info(fd).flags & TBTRUNK_INFO_CREDITS), credits);
+	pool = pool_create(fd, TBTRUNK_POOL_KERNEL, length, POOL_BOTH);
+
+	for (unsigned int i = 0; i < count; i++) {
+		struct tbtrunk_op op = op_recv(&pool, 0, length, TBTRUNK_OP_EXACT);
+		uint64_t start;
+
+		if (host == HOST_B) {
+			data_fill(pool.mem, length, my_seed(i), 0);
+			submit_one(fd, op_send(&pool, 0, length, 0));
+			tell_peer();
+			CHECK_EQ(reap_send(fd).status, 0);
+			continue;
+		}
+		host_recv();
+		start = now_ns();
+		submit_one(fd, op);
+		check_done(reap_recv(fd), op, length);
+		ns[i] = now_ns() - start;
+		data_check(pool.mem, length, peer_seed(i), 0);
+	}
+
+	if (host == HOST_A)
+		note_times("from posting to arrival", ns, count);
+}
+
+VARIANT(credits, late_receiver, .arg = { true }, .seconds = 300)
+VARIANT(no_credits, late_receiver, .arg = { false }, .seconds = 300)
+
+/*
+ * Starts the rings, and sends more than a ring holds over each, because one has
+ * been seen to stop only then. Returns whether all rails worked on both hosts.
+ */
+static bool rails_work(unsigned int rails, unsigned int seed)
+{
+	size_t length = rails * (SMALL_RING + 8) * SLOT;
+	int fd = trunk_open(TRUNK, O_RDWR);
+	struct pool pool = pool_create(fd, TBTRUNK_POOL_USER, 2 * length, POOL_BOTH);
+	struct tbtrunk_op ops[] = {
+		op_recv(&pool, length, length, TBTRUNK_OP_EXACT), op_send(&pool, 0, length, 0),
+	};
+	struct tbtrunk_completion done[ARRAY_SIZE(ops)];
+	struct tbtrunk_enter enter = enter_args(ops, ARRAY_SIZE(ops), done, ARRAY_SIZE(done));
+	bool works = false;
+	int error;
+
+	data_fill(pool.mem, length, my_seed(seed), 0);
+	enter.deadline_ns = now_ns() + WAIT_SECONDS * NS_PER_S;
+	error = ioctl(fd, TBTRUNK_IOC_ENTER, &enter) ? errno : -(done[0].status ?: done[1].status);
+
+	if (error)
+		test_note("the transfer failed with %s", strerrorname_np(error));
+	else if (trunk_info(fd).rails != rails)
+		test_note("%u of %u rails carry data", trunk_info(fd).rails, rails);
+	else
+		works = true;
+	if (!error)
+		data_check(pool.mem + length, length, peer_seed(seed), 0);
+
+	works &= host_exchange(works);
+	SYS(close(fd));
+	SYS(munmap(pool.mem, pool.size));
+	return works;
+}
+
+static void renew_paths(unsigned int rails)
+{
+	trunk_set(TRUNK, "enable", "0");
+	host_barrier();
+	trunk_set(TRUNK, "enable", "1");
+	trunk_wait_rails(TRUNK, rails);
+	host_barrier();
+}
+
+/* Every connection restarts the rings. The paths stay unless the argument is set. */
+static void restart_often(void)
+{
+	unsigned int count = rounds(100), failures = 0, rails;
+
+	trunk_setup(.ring_size = SMALL_RING);
+	rails = trunk_number(TRUNK, "rails");
+	if (!rails_work(rails, 0))
+		test_fail("a rail was out of order before the first restart");
+
+	for (unsigned int i = 1; i <= count; i++) {
+		if (test->arg[0])
+			renew_paths(rails);
+		if (rails_work(rails, i))
+			continue;
+
+		failures++;
+		renew_paths(rails);
+		if (!rails_work(rails, count + i))
+			test_fail("restart %u of %u hung a ring, and new paths did not cure it",
+				  i, count);
+	}
+
+	if (failures)
+		test_fail("%u of %u restarts failed, but new paths cured each", failures, count);
+	if (host == HOST_A)
+		test_note("no hang in %u restarts of %u rails", count, rails);
+}
+
+VARIANT(restart_rings, restart_often, .arg = { false }, .seconds = 600)
+VARIANT(restart_paths, restart_often, .arg = { true }, .seconds = 600)
