@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * KUnit tests of the control messages of trunks
+ * KUnit tests of the wire format of trunks
  */
 
 #include <kunit/test.h>
 #include <linux/slab.h>
 
+#include "../trunk/rail.h"
 #include "../trunk/stripe.h"
+#include "queue_kunit.h"
 #include "seeded.h"
 
 /* UUIDs are bytes in memory, while all else is in the CPU's order */
@@ -130,6 +132,141 @@ static void tb_test_proto_report_layout(struct kunit *test)
 	KUNIT_EXPECT_MEMEQ(test, &msg, wire_report, sizeof(wire_report));
 	KUNIT_EXPECT_TRUE(test, tbtrunk_msg_valid(&msg, sizeof(wire_report)));
 	KUNIT_EXPECT_EQ(test, tbtrunk_count_get(msg.report.sent), 0x2100000022ULL);
+}
+
+/* Those that the two messages do not show */
+static void tb_test_proto_values(struct kunit *test)
+{
+	KUNIT_EXPECT_STREQ(test, TBTRUNK_HOST_KEY, "trunkid");
+	KUNIT_EXPECT_EQ(test, TBTRUNK_HOPIDS, 0xfffffe00);
+
+	KUNIT_EXPECT_EQ(test, TBTRUNK_OFFER_GONE, 0x1);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_OFFER_NET, 0x2);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_OFFER_ALL_RINGS, 0x4);
+
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_PROBED, 0x1);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_RESUME, 0x2);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_NO_READ, 0x4);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_ACK, 0x8);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_BYTES, 0x10);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_REPORT_POOLS, 0x20);
+
+	KUNIT_EXPECT_EQ(test, TBTRUNK_IDLE, 0);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_HELLO, 1);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_START, 2);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_UP, 3);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_STOP, 4);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_DRAINED, 5);
+
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_NONE, 0);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_CLOSE, 1);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_ABORT, 2);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_MISMATCH, 3);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_PROTOCOL, 4);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_LINK, 5);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_RAIL, 6);
+	KUNIT_EXPECT_EQ(test, TBTRUNK_CAUSE_TIMEOUT, 7);
+}
+
+static bool proto_notify(void *data)
+{
+	return false;
+}
+
+/* The rail is looped back, so it takes its own probes for the peer's */
+static void tb_test_proto_probes(struct kunit *test)
+{
+	static const u8 wire[] = {
+		0x01, 0x02, 0x03, 0xc1, 0x04, 0x05, 0x06, 0xc2, 0x09, 0x01, 0x00, 0x70,
+	};
+	static const u8 order[] = { 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2 };
+	struct fake_nhi *nhi = fake_nhi_create(test, 3, 0);
+	struct fake_ring *tx = fake_ring_alloc(nhi, true, 32);
+	struct fake_ring *rx = fake_ring_alloc(nhi, false, 32);
+	struct tbtrunk_rail rail = {
+		.id = 0x70000109, .rings = { tx->ring, rx->ring }, .tunnel = true,
+		.slots = kunit_kzalloc(test, SZ_64K, GFP_KERNEL),
+	};
+	unsigned int i;
+
+	KUNIT_ASSERT_NOT_NULL(test, rail.slots);
+	tb_ring_set_direct(tx->ring, proto_notify, NULL);
+	tb_ring_set_direct(rx->ring, proto_notify, NULL);
+	KUNIT_ASSERT_EQ(test, tbtrunk_rail_start(&rail, TBTRUNK_EOFS_ALL), 0);
+	tbtrunk_rail_send_probes(&rail, TBTRUNK_EOFS_ALL, 0xc1030201, 0xc2060504);
+
+	for (i = 0; i < ARRAY_SIZE(order); i++) {
+		struct fake_frame frame;
+
+		KUNIT_ASSERT_TRUE(test, fake_ring_complete(tx, &frame));
+		KUNIT_EXPECT_EQ(test, frame.size, 4096);
+		KUNIT_EXPECT_EQ(test, frame.sof, 1);
+		KUNIT_EXPECT_EQ(test, frame.eof, order[i]);
+		KUNIT_EXPECT_MEMEQ(test, rail.slots + frame.address, wire, sizeof(wire));
+
+		KUNIT_ASSERT_TRUE(test, fake_ring_complete(rx, &frame));
+		memcpy(rail.slots + frame.address, wire, sizeof(wire));
+	}
+	KUNIT_EXPECT_EQ(test, fake_ring_ready(tx), 0);
+	KUNIT_EXPECT_TRUE(test, tbtrunk_rail_reap_probes(&rail, 0xc2060504, 0xc1030201));
+	KUNIT_EXPECT_EQ(test, rail.eofs, 0x3ffc);
+}
+
+/* Messages of 12293, 1 and 8192 bytes, on rails with the weights 2 and 1 */
+static void tb_test_proto_frames(struct kunit *test)
+{
+	static const struct fake_terms terms = { .nr_rails = 2, .weights = { 2, 1 } };
+	static const struct {
+		unsigned int rail, size, eof;
+	} wire[] = {
+		{ 0, 4096, 2 }, { 1, 4096, 2 }, { 0, 4096, 3 }, { 0, 5, 7 },
+		{ 1, 1, 5 },
+		{ 0, 4096, 8 }, { 0, 4096, 11 },
+	};
+	struct fake_trunk *ft = fake_trunk_create(test, &terms);
+	unsigned int i;
+
+	queue_recv(ft, 0, 7, 0);
+	queue_send(ft, 0, 12293, 0);
+	queue_send(ft, 4, 1, 0);
+	queue_send(ft, 5, 8192, 0);
+	fake_trunk_submit(ft);
+	fake_trunk_report(ft);
+
+	for (i = 0; i < ARRAY_SIZE(wire); i++) {
+		struct fake_frame sent, frame = { .size = wire[i].size, .eof = wire[i].eof };
+		struct fake_rail *rail = &ft->rails[wire[i].rail];
+
+		KUNIT_ASSERT_TRUE_MSG(test, fake_ring_complete(rail->rings[TX], &sent), "%u", i);
+		KUNIT_EXPECT_EQ_MSG(test, sent.size, wire[i].size, "slot %u", i);
+		KUNIT_EXPECT_EQ_MSG(test, sent.sof, 1, "slot %u", i);
+		KUNIT_EXPECT_EQ_MSG(test, sent.eof, wire[i].eof, "slot %u", i);
+		KUNIT_ASSERT_TRUE(test, fake_ring_complete(rail->rings[RX], &frame));
+	}
+
+	fake_trunk_interrupt(ft);
+	expect_completion(ft, RX, 0, 0, 12293, 0, 0);
+	expect_completion(ft, RX, 0, 4, 1, 0, 0);
+	expect_completion(ft, RX, 0, 5, 8192, RELEASED, 0);
+}
+
+/* One byte from write(), in slot 0x504030201 of its session */
+static void tb_test_proto_stamp(struct kunit *test)
+{
+	static const u8 wire[] = { 0x01, 0x02, 0x03, 0x04, 0x00, 0x00, 0x00, 0x00, 'x' };
+	static const struct fake_terms terms = {
+		.nr_rails = 1, .reliable = true, .stamped = true, .origin = 0x504030201ULL,
+	};
+	struct fake_frame frame = { .size = sizeof(wire), .eof = 4 };
+	struct fake_trunk *ft = fake_trunk_create(test, &terms);
+
+	KUNIT_EXPECT_EQ(test, sizeof(struct tbtrunk_stamp), sizeof(wire) - 1);
+	queue_recv(ft, 0, 1, 0);
+	fake_trunk_submit(ft);
+	memcpy(ft->hosts[RX].memory, wire, sizeof(wire));
+	KUNIT_ASSERT_TRUE(test, fake_ring_complete(ft->rails[0].rings[RX], &frame));
+	fake_trunk_interrupt(ft);
+	expect_completion(ft, RX, 0, 0, sizeof(wire), RELEASED, 0);
 }
 
 /* Checks a copy of exactly @size bytes, so that KASAN sees any read past them */
@@ -366,6 +503,10 @@ static void tb_test_proto_mutations(struct kunit *test)
 static struct kunit_case tb_test_proto_cases[] = {
 	KUNIT_CASE(tb_test_proto_offer_layout),
 	KUNIT_CASE(tb_test_proto_report_layout),
+	KUNIT_CASE(tb_test_proto_values),
+	KUNIT_CASE(tb_test_proto_probes),
+	KUNIT_CASE(tb_test_proto_frames),
+	KUNIT_CASE(tb_test_proto_stamp),
 	KUNIT_CASE(tb_test_proto_sizes),
 	KUNIT_CASE(tb_test_proto_fields),
 	KUNIT_CASE(tb_test_proto_idle),
