@@ -543,7 +543,7 @@ TEST(ioctls, .seconds = FUZZ_SECONDS)
 	struct sigaction action = { .sa_handler = on_alarm };
 	int fd;
 
-	trunk_setup(.ring_size = 128);
+	trunk_setup(.rails = 2, .ring_size = 128);
 	limit_pools();
 	SYS(sigaction(SIGALRM, &action, NULL));
 	arg_end = fenced(GAP) + GAP;

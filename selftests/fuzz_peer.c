@@ -19,7 +19,7 @@
 #define POOL_SLOTS	8
 #define STREAM		"kselft"
 
-/* The user of TRUNK on this host */
+/* The user of the trunk on this host */
 static struct {
 	int fd;
 	bool pools;
@@ -35,7 +35,7 @@ static struct {
 static void user_open(bool pools)
 {
 	memset(&user, 0, sizeof(user));
-	user.fd = trunk_open(TRUNK, O_RDWR | O_NONBLOCK);
+	user.fd = trunk_open(scene.trunk, O_RDWR | O_NONBLOCK);
 	user.pools = pools;
 	if (pools)
 		user.pool = pool_create(user.fd, TBTRUNK_POOL_USER, POOL_SLOTS * SLOT, POOL_BOTH);
@@ -169,7 +169,7 @@ static void pick_changes(struct rule *rule)
 }
 
 /*
- * A host on another cable can claim anything about BYSTANDER, too. Host A
+ * A host on another cable can claim anything about the bystander, too. Host A
  * changes true messages as they arrive, and host B forges more from the last
  * true ones.
  */
@@ -243,8 +243,8 @@ static void beat(void)
 	if (!pick_shared(0, 3) && host == (enum host)pick_shared(HOST_A, HOST_B)) {
 		user_close();
 		if (host == HOST_B && one_in(2)) {
-			trunk_set(TRUNK, "enable", "0");
-			trunk_set(TRUNK, "enable", "1");
+			trunk_set(scene.trunk, "enable", "0");
+			trunk_set(scene.trunk, "enable", "1");
 		}
 		user_open(user.pools);
 	}
@@ -278,12 +278,12 @@ static void messages_round(void)
 
 TEST(messages, .seconds = FUZZ_SECONDS)
 {
-	scene_setup();
+	scene_setup(false);
 	if (host == HOST_A) {
-		kinds[OFFERS] = rule_for_offers(TRUNK);
-		kinds[REPORTS] = rule_for_reports(TRUNK);
-		kinds[BYSTANDER_OFFERS] = rule_for_offers(BYSTANDER);
-		kinds[BYSTANDER_REPORTS] = rule_for_reports(BYSTANDER);
+		kinds[OFFERS] = rule_for_offers(scene.trunk);
+		kinds[REPORTS] = rule_for_reports(scene.trunk);
+		kinds[BYSTANDER_OFFERS] = rule_for_offers(scene.bystander);
+		kinds[BYSTANDER_REPORTS] = rule_for_reports(scene.bystander);
 		for (enum kind kind = 0; kind < KINDS; kind++)
 			taps[kind] = rule_start(&kinds[kind]);
 	}
@@ -432,7 +432,7 @@ static void properties_round(void)
 
 TEST(properties, .seconds = FUZZ_SECONDS)
 {
-	scene_setup();
+	scene_setup(true);
 	if (host == HOST_B) {
 		const char *stream = plain_stream_mkdir(scene.bad, STREAM);
 
@@ -443,7 +443,6 @@ TEST(properties, .seconds = FUZZ_SECONDS)
 
 	fuzz(properties_round, 1);
 
-	check_bystanders();
 	if (host == HOST_A)
 		test_note("%llu blocks, %llu taken; %llu connections ended", total.blocks,
 			  total.taken, total.ends);

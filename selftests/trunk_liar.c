@@ -16,7 +16,7 @@ static struct pool pool;
 
 static int connect_pools(void)
 {
-	int fd = trunk_open(TRUNK, O_RDWR);
+	int fd = trunk_open(scene.trunk, O_RDWR);
 
 	pool = pool_create(fd, TBTRUNK_POOL_USER, 4 * SLOT, POOL_BOTH);
 	trunk_wait_connected(fd);
@@ -77,10 +77,10 @@ static void unnumbered_frame(struct rule rule)
 	rule_set(&rule, REPORT_FLAGS, FLAG_BYTES | FLAG_POOLS, FLAG_BYTES);
 	lie = start_on_a(&rule);
 	if (host == HOST_A) {
-		fd = trunk_open(TRUNK, O_RDONLY);
+		fd = trunk_open(scene.trunk, O_RDONLY);
 		CHECK_ERRNO(read(fd, &byte, 1), EIO);
 	} else {
-		fd = trunk_open(TRUNK, O_RDWR);
+		fd = trunk_open(scene.trunk, O_RDWR);
 		pool = pool_create(fd, TBTRUNK_POOL_USER, SLOT, POOL_BOTH);
 		submit_one(fd, op_send(&pool, 0, 3, 0));
 	}
@@ -99,7 +99,7 @@ static void receipt_for_unsent_data(struct rule rule)
 
 static void flood_of_junk(void)
 {
-	struct rule rule = rule_for_offers(TRUNK);
+	struct rule rule = rule_for_offers(scene.trunk);
 	int tap = rule_start(&rule);
 	struct packet junk;
 	uint64_t state = 1;
@@ -124,10 +124,9 @@ static void flood_of_junk(void)
 /* Each handshake ends with the claim that no rail works, which is worth a message */
 static void endless_blame(struct rule rule)
 {
-	long long errors = rails_total(TRUNK, "errors");
 	uint64_t start = now_ns(), periods;
 	unsigned int lines;
-	int fd, lie;
+	int lie;
 
 	rule_match(&rule, REPORT_FLAGS, FLAG_PROBED, FLAG_PROBED);
 	rule_set(&rule, REPORT_PHASE, ~0U, PHASE_STOP);
@@ -136,34 +135,41 @@ static void endless_blame(struct rule rule)
 	lie = start_on_a(&rule);
 	log_count("");
 
-	fd = trunk_open(TRUNK, O_RDWR);
-	for (unsigned int i = 0; host == HOST_A && i <= LOG_BURST; i++)
-		WAIT_FOR(rails_total(TRUNK, "errors") > errors + i);
-	finish(fd, lie);
+	/* Both rails are blamed each time */
+	for (unsigned int i = 0; i <= LOG_BURST / 2; i++) {
+		long long errors = rails_total(scene.trunk, "errors");
+		int fd = trunk_open(scene.trunk, O_RDWR);
+
+		if (host == HOST_A)
+			WAIT_FOR(rails_total(scene.trunk, "errors") > errors);
+		finish(fd, i == LOG_BURST / 2 ? lie : -1);
+	}
 
 	lines = log_count("carries nothing");
 	periods = (now_ns() - start) / (LOG_SECONDS * NS_PER_S) + 1;
 	CHECK_LE(lines, periods * LOG_BURST);
-	if (host == HOST_A)
+	if (host == HOST_A) {
+		test_note("%u lines for %lld errors", lines, rails_total(scene.trunk, "errors"));
 		CHECK_NE(lines, 0);
+	}
 }
 
 /* The IDs of rails come from the route in the offer, which is false at first */
 static void false_route(void)
 {
-	struct rule rule = rule_for_offers(TRUNK);
+	struct rule rule = rule_for_offers(scene.trunk);
 	int lie;
 
 	if (host == HOST_B)
-		trunk_set(TRUNK, "enable", "0");
-	trunk_wait(TRUNK, "rails", "0");
+		trunk_set(scene.trunk, "enable", "0");
+	trunk_wait(scene.trunk, "rails", "0");
 
 	rule.add[OFFER_ROUTE] = 1;
 	lie = start_on_a(&rule);
 	if (host == HOST_B) {
-		trunk_set(TRUNK, "enable", "1");
+		trunk_set(scene.trunk, "enable", "1");
 	} else {
-		WAIT_FOR(trunk_number(TRUNK, "rails"));
+		WAIT_FOR(trunk_number(scene.trunk, "rails"));
 		SYS(close(lie));
 	}
 	host_barrier();
@@ -204,8 +210,8 @@ TEST(lies, .model = true, .seconds = 300)
 {
 	struct rule reports;
 
-	scene_setup();
-	reports = rule_for_reports(TRUNK);
+	scene_setup(false);
+	reports = rule_for_reports(scene.trunk);
 
 	endless_blame(reports);
 	false_route();

@@ -1,14 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""Run the fuzzers side by side, each on its own pair of hosts."""
+"""Run the fuzzers side by side on one pair of hosts."""
 
-import contextlib
 import dataclasses
 import math
 import re
 import shlex
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,48 +19,71 @@ MAX_MINUTES = 7 * 24 * 60
 # For booting, the last round and the final checks.
 SPARE_SECONDS = 900
 PROGRESS_SECONDS = 60
-SEED = re.compile(r"\[A\] # .*\bseed (\d+)$")
+SEED = re.compile(r"\[A\] # (\w+): A: seed (\d+)$")
+PASSED = re.compile(r"\[A\] ok 1 (\w+)$")
+
+# Three cables and many rings keep the fuzzers apart: the false properties go
+# on a cable that the other two have no rails on.
+OPTIONS = (
+    suites.GEN4, "--profile=intel", "--cables=3",
+    "--modules=thunderbolt,thunderbolt_test_peer,thunderbolt_net,"
+    "thunderbolt_stream",
+    # The cases ask for these too, but the first to end takes that back.
+    "--expect-log=callbacks suppressed|XDomain properties|HopID .* is not",
+    "--expect-violation=unready-path,empty-ring,stopped-ring,stuck-teardown")
+
+SCRIPT = """\
+set -o pipefail
+logs=() pids=()
+start() {{
+    # Others must have found their cables before one of those goes astray.
+    [ "$2" != properties ] || for log in "${{logs[@]}}"; do
+        until grep -qs ': seed \\|ok 1' "$log"; do sleep 2; done
+    done
+    "$@" | tee "/tmp/fuzz-$2.log" &
+    logs+=("/tmp/fuzz-$2.log") pids+=($!)
+}}
+{starts}
+for pid in "${{pids[@]}}"; do wait "$pid" || status=1; done
+true"""
 
 
 @dataclasses.dataclass
-class Fuzzer:
-    """Shows one fuzzer's output, and remembers how far it got."""
+class Progress:
+    """Shows the output, and remembers how far each fuzzer got."""
 
-    name: str
-    first: int
-    last: int | None = None
+    seeds: dict[str, int] = dataclasses.field(default_factory=dict)
+    passed: set[str] = dataclasses.field(default_factory=set)
 
     def follow(self, lines: Iterable[str]) -> None:
         """Print the lines, but only a few of those that name a round."""
-        shown = -math.inf
+        shown: dict[str, float] = {}
         for line in lines:
-            if found := SEED.match(line):
-                self.last = int(found[1])
-                if time.monotonic() - shown < PROGRESS_SECONDS:
+            if found := PASSED.match(line):
+                self.passed.add(found[1])
+            elif found := SEED.match(line):
+                name, now = found[1], time.monotonic()
+                self.seeds[name] = int(found[2])
+                if now - shown.get(name, -math.inf) < PROGRESS_SECONDS:
                     continue
-                shown = time.monotonic()
-            print(f"{self.name}: {line.rstrip()}\n", end="", flush=True)
-
-    def advice(self, minutes: int, tree: Path | None) -> str:
-        """Say how to replay a failure."""
-        if self.last is None:
-            return f"{self.name} failed before its first round"
-        make = shlex.join(["make", "fuzz", f"CASES={self.name}",
-                           *([f"TREE={tree}"] if tree else [])])
-        return (f"{self.name} failed in or after the round with seed "
-                f"{self.last}. Timing is not replayed, so try more than once:"
-                f"\n  from there:  {make} SEED={self.last} MINUTES=0"
-                f"\n  all of it:   {make} SEED={self.first} MINUTES={minutes}")
+                shown[name] = now
+            print(line, end="", flush=True)
 
 
-def _command(name: str, seed: int, minutes: int,
+def _make(names: Sequence[str], seed: int, minutes: int,
+          tree: Path | None) -> str:
+    return shlex.join(["make", "fuzz", f"CASES={' '.join(names)}",
+                       f"SEED={seed}", f"MINUTES={minutes}",
+                       *([f"TREE={tree}"] if tree else [])])
+
+
+def _command(names: Sequence[str], seed: int, minutes: int,
              tree: Path | None) -> list[str | Path]:
-    # With more rings, the trunk that is lied about spans both cables.
-    profile = "strix" if name == "ioctls" else "intel"
+    starts = "\n".join(f"start {program} {name}"
+                       for name, program in PROGRAMS.items() if name in names)
     boot = suites.selftests(
-        name, [f"{PROGRAMS[name]} {name}"], suites.GEN4,
-        f"--profile={profile}", f"--env=TB_FUZZ_SEED={seed}",
-        f"--env=TB_FUZZ_SECONDS={60 * minutes}",
+        "fuzz", [SCRIPT.format(starts=starts)], *OPTIONS,
+        f"--env=TB_FUZZ_SEED={seed}", f"--env=TB_FUZZ_SECONDS={60 * minutes}",
         *([f"--tree={tree}"] if tree else []),
         seconds=60 * minutes + SPARE_SECONDS)
     return [sys.executable, util.ROOT / "scripts/pair", *boot.arguments()]
@@ -72,26 +93,27 @@ def run(names: Sequence[str], seed: int, minutes: int,
         tree: Path | None) -> int:
     """Run the named fuzzers to their end, and return an exit status."""
     util.need_packages(suites.PACKAGES)
-    started = []
-    with contextlib.ExitStack() as cleanup:
-        for name in names:
-            child = subprocess.Popen(
-                _command(name, seed, minutes, tree), text=True,
-                errors="replace", stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-            cleanup.callback(child.wait)
-            cleanup.callback(child.terminate)
-            fuzzer = Fuzzer(name, seed)
-            reader = threading.Thread(target=fuzzer.follow,
-                                      args=(child.stdout,))
-            reader.start()
-            started.append((fuzzer, child, reader))
-        for _, child, reader in started:
-            reader.join()
-            child.wait()
+    progress = Progress()
+    with subprocess.Popen(_command(names, seed, minutes, tree), text=True,
+                          errors="replace", stdin=subprocess.DEVNULL,
+                          stdout=subprocess.PIPE) as child:
+        try:
+            progress.follow(child.stdout or ())
+        except BaseException:
+            child.terminate()
+            raise
 
     print()
-    for fuzzer, child, _ in started:
-        print(fuzzer.advice(minutes, tree) if child.returncode else
-              f"{fuzzer.name} passed seeds {seed} to {fuzzer.last}")
-    return int(any(child.returncode for _, child, _ in started))
+    for name in names:
+        last = progress.seeds.get(name)
+        if last is None:
+            print(f"{name}: failed before its first round")
+        elif name in progress.passed:
+            print(f"{name}: the checks held for seeds {seed} to {last}")
+        else:
+            print(f"{name}: failed in its last round. To repeat that: "
+                  + _make([name], last, 0, tree))
+    if not child.returncode and progress.passed == set(names):
+        return 0
+    print(f"FAILED. To repeat it all: {_make(names, seed, minutes, tree)}")
+    return 1

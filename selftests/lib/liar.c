@@ -10,6 +10,7 @@
 
 #define MODULE		"thunderbolt_test_peer"
 #define PEER		DEBUGFS "/" MODULE
+#define MAX_CABLES	4
 
 /* Of the XDomain discovery protocol */
 #define XDP_UUID	"b638d70e-42ff-40bb-97c2-90e2c0b2ff07"
@@ -19,6 +20,8 @@
 
 struct scene scene;
 
+static const char *cables[MAX_CABLES];
+static unsigned int nr_cables;
 static struct pool bystander_tx, bystander_rx;
 static const size_t bystander_size = 2 * SLOT + 1;
 static const char *net, *carrier_changes;
@@ -40,11 +43,11 @@ bool stream_is_bound(const char *cable)
 	return file_exists(TB_DEVICES "/%s/driver", cable_service(cable, "stream") ?: "");
 }
 
-static void enable(const char *name, const char *max_rails)
+static void enable(const char *name, unsigned int max_rails)
 {
 	trunk_create(name);
 	trunk_set(name, "all_rings", "1");
-	trunk_set(name, "max_rails", max_rails);
+	trunk_set(name, "max_rails", format("%u", max_rails));
 	trunk_set(name, "ring_size", "128");
 	trunk_set(name, "enable", "1");
 }
@@ -54,43 +57,79 @@ static const char *net_carrier_changes(void)
 	return file_read("/sys/class/net/%s/carrier_changes", net);
 }
 
-void scene_setup(void)
+/* An offer is repeated each second, and the first may have been on its way */
+static void wait_for_offers(const char *name)
 {
-	size_t space = exchange_space(&bystander_size, 1);
-	const char *cables[2];
-	int fd;
+	int taps[MAX_CABLES];
 
-	need_cables(2);
-	for (unsigned int i = 0; i < 2; i++)
+	host_barrier();
+	for (unsigned int i = 0; host == HOST_A && i < nr_cables; i++) {
+		struct rule rule = rule_for_offers(name);
+
+		rule_match_cable(&rule, cables[i]);
+		taps[i] = rule_start(&rule);
+	}
+	for (unsigned int i = 0; host == HOST_A && i < nr_cables; i++) {
+		WAIT_FOR(rule_seen(taps[i]).changed >= 2);
+		SYS(close(taps[i]));
+	}
+	host_barrier();
+}
+
+static void find_cables(void)
+{
+	if (on_model())
+		need_cables(model_counter("links"));
+	nr_cables = cable_count();
+	if (nr_cables < 2 || nr_cables > MAX_CABLES)
+		test_skip("needs 2 to %d cables", MAX_CABLES);
+	for (unsigned int i = 0; i < nr_cables; i++)
 		cables[i] = cable_shared(i);
-	trunk_drop();
+
 	host_barrier();
 	load_module();
-	for (unsigned int i = 0; i < 2; i++)
+	for (unsigned int i = 0; i < nr_cables; i++)
 		WAIT_FOR(file_exists(PEER "/%s", cables[i]) && stream_is_bound(cables[i]));
+}
 
+void scene_setup(bool all_cables)
+{
+	size_t space = exchange_space(&bystander_size, 1);
+	unsigned int rails;
+	int fd;
+
+	find_cables();
 	if (on_model()) {
 		/* False credits and counts leave frames with nowhere to go */
 		defer_shell("usb4-model clear; usb4-model expect none; pair-expect-log");
-		model("expect unready-path empty-ring stopped-ring stuck-teardown");
-		shell("pair-expect-log 'callbacks suppressed' 'XDomain properties'");
+		shell("usb4-model expect unready-path empty-ring stopped-ring stuck-teardown && %s",
+		      "pair-expect-log 'callbacks suppressed' 'XDomain properties' 'HopID .* is not'");
 	}
-	host_barrier();
 
-	enable(BYSTANDER, "1");
-	trunk_wait_rails(BYSTANDER, 1);
-	fd = trunk_open(BYSTANDER, O_RDWR);
+	scene.bystander = format("kselftest-by-%s", test->name);
+	enable(scene.bystander, 1);
+	wait_for_offers(scene.bystander);
+	trunk_wait_rails(scene.bystander, 1);
+	fd = trunk_open(scene.bystander, O_RDWR);
 	bystander_tx = pool_create(fd, TBTRUNK_POOL_USER, space, TBTRUNK_POOL_SEND);
 	bystander_rx = pool_create(fd, TBTRUNK_POOL_USER, space, TBTRUNK_POOL_RECV);
 	check_bystander();
+	scene.good = format("%s", rail_get(scene.bystander, 0, "cable"));
 
-	scene.good = format("%s", rail_get(BYSTANDER, 0, "cable"));
-	scene.bad = cables[!strcmp(cables[0], scene.good)];
-	net = net_up(scene.good);
-	carrier_changes = format("%s", net_carrier_changes());
+	if (!all_cables) {
+		net = net_up(scene.good);
+		carrier_changes = format("%s", net_carrier_changes());
+	}
 
-	enable(TRUNK, "4");
-	trunk_wait_rails(TRUNK, 0);
+	/* Rails go to cables of one speed in the same order for all trunks */
+	rails = all_cables ? nr_cables : 2;
+	scene.trunk = format("kselftest-%s", test->name);
+	enable(scene.trunk, rails);
+	wait_for_offers(scene.trunk);
+	trunk_wait_rails(scene.trunk, rails);
+	scene.bad = format("%s", rail_get(scene.trunk, rails - 1, "cable"));
+	if (!strcmp(scene.bad, scene.good))
+		test_skip("needs cables of one speed");
 	host_barrier();
 	log_count("");
 }
@@ -207,36 +246,15 @@ struct seen rule_seen(int fd)
 	return seen;
 }
 
-/* An offer is repeated each second, and the first may have been on its way */
-static void wait_for_true_offers(void)
-{
-	const char *cables[] = { scene.good, scene.bad };
-	int taps[2];
-
-	for (unsigned int i = 0; i < 2; i++) {
-		struct rule rule = rule_for_offers(TRUNK);
-
-		rule_match_cable(&rule, cables[i]);
-		taps[i] = rule_start(&rule);
-	}
-	for (unsigned int i = 0; i < 2; i++) {
-		WAIT_FOR(rule_seen(taps[i]).changed >= 2);
-		SYS(close(taps[i]));
-	}
-}
-
 void check_recovery(void)
 {
 	int fd;
 
-	host_barrier();
-	if (host == HOST_A)
-		wait_for_true_offers();
-	host_barrier();
-	trunk_wait_rails(TRUNK, 0);
+	wait_for_offers(scene.trunk);
+	trunk_wait_rails(scene.trunk, 0);
 	host_barrier();
 
-	fd = trunk_open(TRUNK, O_RDWR);
+	fd = trunk_open(scene.trunk, O_RDWR);
 	trunk_wait_connected(fd);
 	check_pools_work(fd);
 	SYS(close(fd));

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-only */
 /*
- * Host B lies to host A about TRUNK, with the help of thunderbolt_test_peer.
+ * Host B lies to host A about a trunk, with the help of thunderbolt_test_peer.
  * drivers/thunderbolt/tests/peer.c explains that module's files.
  */
 
@@ -10,25 +10,31 @@
 #include "cable.h"
 #include "trunk.h"
 
-#define BYSTANDER	"kselftest-bystander"
-
 /**
- * struct scene - Two cables
- * @good: Carries thunderbolt-net and the only rail of BYSTANDER
- * @bad: Carries TRUNK, which also gets any rings that are left on @good
+ * struct scene - Who is where
+ * @trunk: The trunk that is lied about
+ * @bystander: A trunk with one rail, which is connected throughout
+ * @good: The cable of @bystander
+ * @bad: The last cable of @trunk
  */
 extern struct scene {
+	const char *trunk;
+	const char *bystander;
 	const char *good;
 	const char *bad;
 } scene;
 
-/* Called on both hosts. Returns when TRUNK is ready and the others are in use. */
-void scene_setup(void);
-/* Called on both hosts. The first connection of BYSTANDER must still work. */
+/*
+ * Called on both hosts, like the three checks. The trunk gets two rails, and
+ * thunderbolt-net comes up on the good cable. With @all_cables it gets one on
+ * each cable instead, so the bad one is the last that other trunks would take.
+ */
+void scene_setup(bool all_cables);
+/* The first connection of the bystander must still work */
 void check_bystander(void);
 /* The same, and thunderbolt-net must work and never have lost its carrier */
 void check_bystanders(void);
-/* Called on both hosts once the lies have stopped. TRUNK and BYSTANDER must work. */
+/* The lies have stopped, so both trunks must work */
 void check_recovery(void);
 
 /* Whether the cable has a stream service, with a driver */
@@ -41,7 +47,6 @@ enum word {
 	WORD_PROTOCOL = 3,
 	WORD_TYPE = 7,
 	WORD_SRC = 10,
-	WORD_DST = 14,
 	WORD_TO = 19,
 	WORD_BODY = 20,
 
