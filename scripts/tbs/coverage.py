@@ -23,33 +23,34 @@ TESTS = (f"{MODULES}tests/", f"{MODULES}test.c")
 # For each file, whether each of its lines of code has run.
 Lines = dict[str, dict[int, bool]]
 
-# The counts of a module outlive it. Those from before a reboot do not.
+# The counts of a module outlive it, but not a reboot.
 COLLECT = """\
 ( {command} ); status=$?
 cd /sys/kernel/debug/gcov &&
 find . -name '*.gcda' -exec cp --parents -t "$PAIR_OUTPUT/$PAIR_HOST" {{}} + &&
 exit $status"""
 
-# CI's cases, less those that take long and add no lines.
-RUNS = (
-    runner.KUNIT,
-    suites.selftests("trunks", [
-        "trunk_configfs", "trunk_args", "trunk_connection -many_*",
-        "trunk_transfer sizes_4_rails packed no_credits",
-        "trunk_wait -lockstep_*",
-        "trunk_io short_read nonblocking poll_* signal_read fault mixed_*",
-        "trunk_close end_of_file empty_input reader_gone_in_close "
-        "writer_killed background_after_nonblocking_close",
-        "trunk_rails rail_* peer_* different_* out_of_* uevents",
-        "dmabuf_exporter uneven_* split_* *_fails late_*",
-        "dmabuf_errors not_* bad_ranges read_only_heap",
-        "dmabuf_fail_nth kernel_pool open", "trunk_liar",
-        "trunk_fault stream_crc stream_silent_rail pools_stall "
-        "stream_dead_controller", "trunk_plug pull_under_stream"],
-        suites.GEN4, seconds=3600),
-    dataclasses.replace(
-        next(run for run in suites.RUNS if run.name == "plain"), seconds=3600),
-)
+# Cases of CI, less those that take long and add few lines.
+PROGRAMS = (
+    f"(set +f; {runner.KUNIT.host_a})",
+    "trunk_configfs", "fuzz_ioctl",
+    "trunk_args memlock_k* register_too_many read_only size_info mmap_* "
+    "pools_exclude_* one_way_* enter_bad_*",
+    "trunk_connection info peer_closes_mid_message exact_*_short kill_a "
+    "disabled_*",
+    "trunk_wait poll_room spin_then_poll fsync_waits_*",
+    "trunk_io nonblocking poll_* fault mixed_written_*",
+    "trunk_close empty_input background_after_nonblocking_close",
+    "trunk_cost writes_of_1001",
+    "trunk_rails rail_* peer_* out_of_* uevents",
+    "dmabuf_exporter uneven_* split_* *_fails late_*",
+    "dmabuf_errors bad_ranges", "trunk_liar",
+    "stream_close close_waits_for_reader close_ends_* eof_* "
+    "close_reports_* open_survives_*",
+    "stream_io crc_* *_before_fault empty_*",
+    "stream_config refused_* attach_* rmdir_ends_* early_open_ends_*",
+    "stream_hotplug unplug_keeps_* suspend_* controller_*",
+    "trunk_fault stream_crc stream_silent_rail stream_dead_controller")
 
 
 def new_lines(old: bytes, new: bytes) -> set[int]:
@@ -81,13 +82,19 @@ def _write_tree(tree: Path, files: kernel.Sources) -> None:
         makefile.write(f"# {uuid.uuid4()}\nGCOV_PROFILE := y\n")
 
 
-def _measure(run: suites.Run, tree: Path, output: Path) -> Tally:
+def _measure(tree: Path, output: Path) -> Tally:
+    shutil.rmtree(output, ignore_errors=True)
     for host in "AB":
         (output / host).mkdir(parents=True)
+    # One boot serves for all, so it excuses what their own runs do.
+    excuses = [option for other in (runner.KUNIT, *suites.RUNS)
+               if other.name in ("kunit", "plain")
+               for option in other.options if option.startswith("--expect-")]
+    boot = suites.selftests("coverage", PROGRAMS, suites.GEN4, *excuses,
+                            f"--output={output}", seconds=3600)
     return runner.run_pair(dataclasses.replace(
-        run, host_a=COLLECT.format(command=run.host_a),
-        host_b=run.host_b and COLLECT.format(command=run.host_b),
-        options=(*run.options, f"--output={output}")), run.name, tree)
+        boot, host_a=COLLECT.format(command=boot.host_a),
+        host_b=COLLECT.format(command=boot.host_b)), boot.name, tree)
 
 
 def read_counts(folder: Path, lines: Lines) -> None:
@@ -145,16 +152,12 @@ def report(lines: Lines, wanted: Mapping[str, set[int]]) -> bool:
 def run(tree: Path | None) -> int:
     """Measure and report. Fails if a test does, or the target is missed."""
     files = kernel.module_sources(tree)
-    tally = Tally()
     lines: Lines = {}
     with util.work_dir(f"coverage-{util.digest(str(util.ROOT))}") as folder:
         _write_tree(folder / "linux", files)
-        shutil.rmtree(folder / "counts", ignore_errors=True)
-        for boot in RUNS:
-            output = folder / "counts" / boot.name
-            tally.add(_measure(boot, folder / "linux", output))
-            for host in output.iterdir():
-                read_counts(host, lines)
+        tally = _measure(folder / "linux", folder / "counts")
+        for host in (folder / "counts").iterdir():
+            read_counts(host, lines)
 
     enough = report(lines, _series_lines(files))
     for name in tally.failed:

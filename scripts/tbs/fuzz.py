@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import suites, util
 
-PROGRAMS = {"ioctls": "fuzz_ioctl", "messages": "fuzz_peer",
+PROGRAMS = {"messages": "fuzz_peer", "ioctls": "fuzz_ioctl",
             "properties": "fuzz_peer"}
 MAX_MINUTES = 7 * 24 * 60
 # For booting, the last round and the final checks.
@@ -32,16 +32,17 @@ OPTIONS = (
     "--expect-log=callbacks suppressed|XDomain properties|HopID .* is not",
     "--expect-violation=unready-path,empty-ring,stopped-ring,stuck-teardown")
 
+# Each sets up before the next starts to load the hosts or to disturb a cable.
 SCRIPT = """\
 set -o pipefail
-logs=() pids=()
+pids=()
 start() {{
-    # Others must have found their cables before one of those goes astray.
-    [ "$2" != properties ] || for log in "${{logs[@]}}"; do
-        until grep -qs ': seed \\|ok 1' "$log"; do sleep 2; done
-    done
     "$@" | tee "/tmp/fuzz-$2.log" &
-    logs+=("/tmp/fuzz-$2.log") pids+=($!)
+    pids+=($!)
+    until grep -qs ': seed \\|ok 1' "/tmp/fuzz-$2.log"; do
+        kill -0 $! || break
+        sleep 2
+    done
 }}
 {starts}
 for pid in "${{pids[@]}}"; do wait "$pid" || status=1; done
