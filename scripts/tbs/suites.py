@@ -97,11 +97,12 @@ RUNS: tuple[Run, ...] = (
               kernels="patched"),
     selftests("triangle", ["trunk_triangle"], GEN4, hosts=3,
               kernels="patched"),
-    # Only the debug kernel has vgem, the test exporter and fault injection.
+    # Only the debug kernel has vgem, the test modules and fault injection.
     selftests("dmabuf-debug", [
         "dmabuf_exporter", "dmabuf_fail_nth",
         "dmabuf_transfer heap_and_vgem", "dmabuf_errors read_only_vgem",
-        "dmabuf_lifetime exporter_killed_vgem importer_killed"],
+        "dmabuf_lifetime exporter_killed_vgem importer_killed",
+        "fuzz_ioctl", "fuzz_peer", "trunk_liar"],
         "--speed=80", "--iommu=on,off"),
     selftests("dmabuf", [
         "dmabuf_transfer -*vgem", "dmabuf_errors -*vgem -would_bounce",
