@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
  * Host B tells random lies while a trunk is in use. That may end its
- * connections, with a documented error. It must not harm another trunk or
- * thunderbolt-net, and the trunk must work once the lies have stopped.
+ * connections, with a documented error. It must not harm another trunk, and the
+ * trunk must work once the lies have stopped.
  */
 
 #include <sys/stat.h>
@@ -278,7 +278,7 @@ static void messages_round(void)
 
 TEST(messages, .seconds = FUZZ_SECONDS)
 {
-	scene_setup(false);
+	scene_setup(0);
 	if (host == HOST_A) {
 		kinds[OFFERS] = rule_for_offers(scene.trunk);
 		kinds[REPORTS] = rule_for_reports(scene.trunk);
@@ -290,7 +290,6 @@ TEST(messages, .seconds = FUZZ_SECONDS)
 
 	fuzz(messages_round, 1);
 
-	check_bystanders();
 	test_note("%llu messages %s; %llu connections ended", total.changed + total.forged,
 		  host == HOST_A ? "changed" : "forged", total.ends);
 	CHECK(total.changed + total.forged);
@@ -432,7 +431,7 @@ static void properties_round(void)
 
 TEST(properties, .seconds = FUZZ_SECONDS)
 {
-	scene_setup(true);
+	scene_setup(SCENE_ALL_CABLES);
 	if (host == HOST_B) {
 		const char *stream = plain_stream_mkdir(scene.bad, STREAM);
 

@@ -210,7 +210,7 @@ TEST(lies, .model = true, .seconds = 300)
 {
 	struct rule reports;
 
-	scene_setup(false);
+	scene_setup(SCENE_NET);
 	reports = rule_for_reports(scene.trunk);
 
 	endless_blame(reports);

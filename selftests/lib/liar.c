@@ -92,7 +92,7 @@ static void find_cables(void)
 		WAIT_FOR(file_exists(PEER "/%s", cables[i]) && stream_is_bound(cables[i]));
 }
 
-void scene_setup(bool all_cables)
+void scene_setup(unsigned int flags)
 {
 	size_t space = exchange_space(&bystander_size, 1);
 	unsigned int rails;
@@ -116,13 +116,13 @@ void scene_setup(bool all_cables)
 	check_bystander();
 	scene.good = format("%s", rail_get(scene.bystander, 0, "cable"));
 
-	if (!all_cables) {
+	if (flags & SCENE_NET) {
 		net = net_up(scene.good);
 		carrier_changes = format("%s", net_carrier_changes());
 	}
 
 	/* Rails go to cables of one speed in the same order for all trunks */
-	rails = all_cables ? nr_cables : 2;
+	rails = flags & SCENE_ALL_CABLES ? nr_cables : 2;
 	scene.trunk = format("kselftest-%s", test->name);
 	enable(scene.trunk, rails);
 	wait_for_offers(scene.trunk);

@@ -24,15 +24,18 @@ extern struct scene {
 	const char *bad;
 } scene;
 
-/*
- * Called on both hosts, like the three checks. The trunk gets two rails, and
- * thunderbolt-net comes up on the good cable. With @all_cables it gets one on
- * each cable instead, so the bad one is the last that other trunks would take.
- */
-void scene_setup(bool all_cables);
+enum {
+	/* thunderbolt-net comes up on the good cable */
+	SCENE_NET = 1,
+	/* One rail on each, not two in all, so the bad cable is the last that others take */
+	SCENE_ALL_CABLES = 2,
+};
+
+/* Called on both hosts, like the three checks */
+void scene_setup(unsigned int flags);
 /* The first connection of the bystander must still work */
 void check_bystander(void);
-/* The same, and thunderbolt-net must work and never have lost its carrier */
+/* The same, and with SCENE_NET that must work and never have lost its carrier */
 void check_bystanders(void);
 /* The lies have stopped, so both trunks must work */
 void check_recovery(void);
