@@ -25,8 +25,10 @@ def _runs() -> list[Run]:
         *(_moved(run) for run in suites.RUNS if "7.1" not in run.kernels
           and run.name not in ("trunks-debug", "dmabuf-debug")),
         suites.selftests("rest", [
-            "trunk_args", "trunk_fault soak", "dmabuf_exporter",
-            "dmabuf_fail_nth -vgem"], GEN4, "--iommu=on,off", kernels="7.1"),
+            "trunk_args", "trunk_wait time_namespace", "dmabuf_exporter",
+            "dmabuf_fail_nth -vgem", "trunk_teardown kill rmdir",
+            "trunk_soak"],
+            GEN4, "--iommu=on,off", kernels="7.1"),
         suites.selftests("7.1-leads", BOTH_WAYS, GEN4, kernels="7.1,patched"),
         suites.selftests("7.1-follows", BOTH_WAYS, GEN4,
                          kernels="patched,7.1")]

@@ -3,6 +3,7 @@
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import fnmatch
 import functools
 import io
@@ -101,6 +102,7 @@ def jobs() -> dict[str, Job]:
         found[f"unit/{path.stem.removeprefix('test_')}"] = _unit
     found["rocm"] = _rocm
     found["kunit"] = guest_job(KUNIT)
+    found["kunit-7.1"] = guest_job(dataclasses.replace(KUNIT, kernels="7.1"))
     for run in suites.RUNS:
         found[f"selftests/{run.name}"] = guest_job(run)
     return found

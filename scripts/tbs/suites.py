@@ -127,6 +127,29 @@ RUNS: tuple[Run, ...] = (
         "stream_hotplug reboot_*"],
         "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
         "stopped-ring,stuck-teardown,unready-path", kernels="stock,patched"),
+    # A sample; "scripts/backport test" runs the rest.
+    selftests("7.1", [
+        "trunk_configfs", "trunk_args_32", "trunk_wait",
+        "trunk_transfer sizes_4_rails user_pool_unmapped",
+        "trunk_cost doorbells",
+        "trunk_connection info reset kill_a",
+        "trunk_io sizes splice io_uring", "trunk_close end_of_file",
+        "trunk_programs dd", "trunk_rails two_trunks uevents",
+        "trunk_fault stream_crc stream_suspend",
+        "trunk_plug pull_under_pools", "dmabuf_transfer udmabuf_and_heap",
+        "dmabuf_errors bad_* memlock", "dmabuf_lifetime importer_killed",
+        "dmabuf_exporter split_slots", "dmabuf_fail_nth udmabuf",
+        "gpu_udmabuf device_to_device"],
+        GEN4, "--iommu=on,pt", kernels="7.1"),
+    selftests("7.1-bounce", ["dmabuf_errors would_bounce"], GEN4,
+              "--iommu=off,pt", "--append=swiotlb=force", kernels="7.1"),
+    selftests("7.1-plain", ["stream_compat"], "--cables=1", GEN4,
+              "--expect-violation=empty-ring,stopped-ring,stuck-teardown,"
+              "unready-path", kernels="7.1,patched"),
+    *(selftests(name, ["trunk_transfer sizes_4_rails crossing",
+                       "trunk_io byte_stream"], GEN4, kernels=kernels)
+      for name, kernels in (("7.1-leads", "7.1,patched"),
+                            ("7.1-follows", "patched,7.1"))),
     tool("command", "--speed=80,20", "--unplugged=0,1",
          "--modules=thunderbolt,thunderbolt_net"),
     tool("system", "--cables=1", "--speed=80", kernels="patched,stock"),
