@@ -25,7 +25,8 @@ BOOT = ("root=machine rootfstype=9p ro rootflags=trans=virtio,cache=loose,"
         "msize=512000 systemd.unit=pair.service systemd.log_target=console "
         "systemd.show_status=0 systemd.default_standard_output=null "
         "systemd.default_timeout_start_sec=0 cryptomgr.notests nokaslr "
-        "init_on_alloc=0 lsm=lockdown udev.children_max=2")
+        "init_on_alloc=0 lsm=lockdown udev.children_max=2 "
+        "udev.event_timeout=1800")
 
 
 class Trixie(unittest.TestCase):

@@ -3,7 +3,6 @@
 # Two Debian hosts that have the packages.
 . "${0%/*}/lib.sh"
 
-udevadm settle
 [[ $(taint thunderbolt) == *O* && $(taint thunderbolt_net) == *O* ]]
 [ -e /sys/module/thunderbolt/holders/typec ]
 echo "Linux $(uname -r) has our modules, and typec on top"
@@ -11,8 +10,8 @@ echo "Linux $(uname -r) has our modules, and typec on top"
 as_member() {
 	setpriv --reuid=nobody --regid=nogroup --groups=tbstream "$@"
 }
-tbstream up data --wait=120
-udevadm settle
+tbstream up data --wait
+udevadm wait /dev/tbstream/data
 [ -c /dev/tbstream/data ]
 if [ "$PAIR_HOST" = A ]; then
 	as_member tbstream send data /var/local/payload
