@@ -146,7 +146,7 @@ class Trixie(unittest.TestCase):
         # Until a purge, the hooks are still there.
         self.assertEqual(self.sh(
             f"/etc/kernel/postinst.d/dkms-tbstream {self.running}"), "")
-        self.sh(f"{APT} purge {PACKAGES}")
+        self.sh(f"{APT} purge tbstream tbstream-dkms")
         self.assertEqual(self.sh("find /etc /usr/src -name '*tbstream*'"), "")
 
     def test_8_boot_stock(self):
