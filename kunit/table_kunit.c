@@ -239,6 +239,17 @@ static void tb_test_table_random(struct kunit *test)
 	KUNIT_EXPECT_GT(test, refused, 100);
 }
 
+/* mmap() can race with the read() or write() that makes such a pool */
+static void tb_test_table_uncharged_pool(struct kunit *test)
+{
+	struct tbtrunk_pool *pool = tbtrunk_pool_alloc(PAGE_SIZE, TBTRUNK_POOL_RECV);
+
+	KUNIT_ASSERT_NOT_NULL(test, pool);
+	KUNIT_EXPECT_EQ(test, tbtrunk_pages_alloc(pool, false), 0);
+	KUNIT_EXPECT_FALSE(test, pool->mappable);
+	tbtrunk_pool_put(pool);
+}
+
 static struct kunit_case tb_test_table_cases[] = {
 	KUNIT_CASE(tb_test_table_contiguous),
 	KUNIT_CASE(tb_test_table_runs),
@@ -247,6 +258,7 @@ static struct kunit_case tb_test_table_cases[] = {
 	KUNIT_CASE(tb_test_table_too_short),
 	KUNIT_CASE(tb_test_table_largest),
 	KUNIT_CASE(tb_test_table_random),
+	KUNIT_CASE(tb_test_table_uncharged_pool),
 	{ }
 };
 

@@ -241,16 +241,6 @@ static void suspend(void)
 	SYS(file_write("mem", "/sys/power/state"));
 }
 
-static void kill_controller(void)
-{
-	char *pci = model("get c1.pci");
-
-	defer_shell("cd " NHI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
-		    pci, pci, "pair-expect-log");
-	shell("pair-expect-log '%s' 'controller does not answer'", pci);
-	model("kill 1");
-}
-
 static void remove_driver(void)
 {
 	char *pci = model("get c1.pci");
@@ -292,7 +282,7 @@ TEST(stream_dead_controller, .model = true, .seconds = 120)
 	check_stream_works(fd);
 	host_barrier();
 	if (host == HOST_B)
-		kill_controller();
+		controller_kill(1);
 	host_barrier();
 	data_write(fd, MiB * (host == HOST_A), my_seed(3), 0);
 

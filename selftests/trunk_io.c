@@ -533,6 +533,25 @@ static void mixed(void)
 VARIANT(mixed_stream_closes, mixed, .arg = { HOST_A })
 VARIANT(mixed_pools_close, mixed, .arg = { HOST_B })
 
+/* What fsync() has confirmed can be read, even if its message never ends */
+TEST(mixed_unfinished_message)
+{
+	struct pool pool;
+	char byte;
+
+	connect_trunk(0);
+	if (host == HOST_A) {
+		data_read(fd, 2 * SLOT, 1, 0);
+		CHECK_ERRNO(read(fd, &byte, 1), ECONNRESET);
+		return;
+	}
+	pool = pool_create(fd, TBTRUNK_POOL_USER, 2 * SLOT, TBTRUNK_POOL_SEND);
+	data_fill(pool.mem, pool.size, 1, 0);
+	submit_one(fd, op_send(&pool, 0, pool.size, TBTRUNK_OP_MORE));
+	SYS(fsync(fd));
+	SYS(close(fd));
+}
+
 /* The writer cannot know yet that its peer will use pools */
 TEST(mixed_written_before_first_ioctl)
 {

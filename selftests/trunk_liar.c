@@ -97,6 +97,75 @@ static void receipt_for_unsent_data(struct rule rule)
 	finish(fd, lie);
 }
 
+/* Narrows a rule to the reports of the connection that is up */
+static void match_connection(struct rule *rule)
+{
+	int tap = rule_start(rule);
+	struct packet last;
+
+	WAIT_FOR((last = rule_seen(tap).last).words[REPORT_PHASE] == PHASE_UP);
+	SYS(close(tap));
+	rule_match(rule, REPORT_NONCE, ~0U, last.words[REPORT_NONCE]);
+}
+
+/* Host B confirms the last byte only as it stops, and is deaf to the close that follows */
+static void close_crosses_stop(struct rule rule)
+{
+	int fd = trunk_open(scene.trunk, host == HOST_A ? O_WRONLY : O_RDONLY), lie;
+	char byte;
+
+	trunk_wait_connected(fd);
+	match_connection(&rule);
+	if (host == HOST_A) {
+		rule_match(&rule, REPORT_PHASE, ~0U, PHASE_UP);
+		rule_set(&rule, REPORT_RECEIVED_LOW, ~0U, 0);
+		lie = rule_start(&rule);
+		data_write(fd, 1, 1, 0);
+		SYS(fcntl(fd, F_SETFL, O_NONBLOCK));
+		SYS(close(fd));
+		host_barrier();
+	} else {
+		data_read(fd, 1, 1, 0);
+		host_barrier();
+		rule_set(&rule, REPORT_PHASE, ~0U, PHASE_IDLE);
+		lie = rule_start(&rule);
+		CHECK_EQ(read(fd, &byte, 1), 0);
+		SYS(close(fd));
+	}
+	host_barrier();
+	SYS(close(lie));
+}
+
+/* Host A has buffers posted, and never learns that host B is up and fills them */
+static void hang_before_peer_is_up(struct rule rule)
+{
+	int fd, lie;
+	char byte;
+
+	rule_match(&rule, REPORT_PHASE, ~0U, PHASE_UP);
+	rule_set(&rule, REPORT_PHASE, ~0U, PHASE_START);
+	lie = start_on_a(&rule);
+	fd = trunk_open(scene.trunk, host == HOST_A ? O_RDONLY : O_WRONLY);
+	if (host == HOST_A) {
+		data_read(fd, 1, 1, 0);
+		controller_kill(bad_controller());
+		host_barrier();
+		for (size_t pos = 1; pos <= 4 * SLOT && read(fd, &byte, 1) == 1; pos++)
+			data_check(&byte, 1, 1, pos);
+		CHECK_ERRNO(read(fd, &byte, 1), EIO);
+	} else {
+		data_write(fd, 1, 1, 0);
+		host_barrier();
+		data_write(fd, 4 * SLOT, 1, 1);
+		close(fd);
+	}
+	host_barrier();
+	if (host == HOST_A) {
+		SYS(close(lie));
+		SYS(close(fd));
+	}
+}
+
 static void flood_of_junk(void)
 {
 	struct rule rule = rule_for_offers(scene.trunk);
@@ -221,11 +290,13 @@ TEST(lies, .model = true, .seconds = 300)
 	bad_frame("eof to=13");
 	unnumbered_frame(reports);
 	receipt_for_unsent_data(reports);
+	close_crosses_stop(reports);
 	flood_of_junk();
 	short_properties();
 	nested_properties();
 	properties_restore();
 
 	check_recovery();
+	hang_before_peer_is_up(reports);
 	check_bystanders();
 }

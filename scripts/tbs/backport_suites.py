@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-only
-"""All the guest runs on Linux 7.1. CI has time for only a sample."""
+"""The guest runs on Linux 7.1. CI has time for only a sample."""
 
 import dataclasses
 import re

@@ -120,6 +120,16 @@ const char *controller_pci(unsigned int controller)
 	return names[controller];
 }
 
+void controller_kill(unsigned int controller)
+{
+	const char *pci = model("get c%u.pci", controller);
+
+	defer_shell("cd " NHI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
+		    pci, pci, "pair-expect-log");
+	shell("pair-expect-log '%s' 'controller does not answer' 'callbacks suppressed'", pci);
+	model("kill %u", controller);
+}
+
 const char *controller_cable(unsigned int controller)
 {
 	const char *name = NULL;

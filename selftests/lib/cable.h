@@ -27,6 +27,8 @@ const char *cable_service(const char *cable, const char *key);
 
 /* The PCI address of the model's controller 0 or 1 */
 const char *controller_pci(unsigned int controller);
+/* It stops answering until the case ends */
+void controller_kill(unsigned int controller);
 /* Its cable, or NULL */
 const char *controller_cable(unsigned int controller);
 
