@@ -187,8 +187,8 @@ VARIANT(writes_of_4096, small_writes, .arg = { 4096 })
 /* Without the IOMMU's page tables, which are not the driver's to choose */
 static long long kernel_memory(void)
 {
-	return KiB * atoll(shell("awk '/^(SUnreclaim|VmallocUsed):/ { n += $2 } "
-				 "END { print n }' /proc/meminfo"));
+	return KiB * atoll(shell("awk '/^(%s):/ { n += $2 } END { print n }' /proc/meminfo",
+				 "SUnreclaim|VmallocUsed"));
 }
 
 /* No two pages of this pool are neighbours, which is the worst case */

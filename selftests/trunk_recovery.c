@@ -124,8 +124,8 @@ TEST(errors_spare_other_requests, .model = true)
 	thread = thread_start(keep_reporting);
 	/* Registers that cannot be read are left out, or marked */
 	while (model_counter("faults.fired") < 200)
-		CHECK_STR(shell("cd /sys/kernel/debug/thunderbolt; for i in 1 2 3 4; do "
-				"cat ?-0/regs | cksum; done | uniq | wc -l"), "1");
+		CHECK_STR(shell("for i in 1 2 3 4; do cat %s | cksum; done | uniq | wc -l",
+				"/sys/kernel/debug/thunderbolt/?-0/regs"), "1");
 	__atomic_store_n(&stop, true, __ATOMIC_RELAXED);
 	thread_join(thread);
 }

@@ -30,7 +30,10 @@ static inline bool one_in(unsigned int n)
 	return !pick(0, n - 1);
 }
 
-#define PICK_FROM(array)	((array)[pick(0, ARRAY_SIZE(array) - 1)])
+#define PICK_FROM(array) ({				\
+	__auto_type all_ = &(array);			\
+	(*all_)[pick(0, ARRAY_SIZE(*all_) - 1)];	\
+})
 
 /* Whether a connection may end with this positive errno while the trunk is enabled */
 bool is_connection_error(int error);

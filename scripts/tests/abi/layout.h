@@ -10,4 +10,4 @@
 	static_assert(__builtin_types_compatible_p(typeof(name), type), #name)
 /* Pointers of different types do not compare, given -Werror */
 #define FIELD(tag, offset, type, name) \
-	VALUE(&((typeof(struct tag) *)0)[0].name, (typeof(type) *)(offset))
+	VALUE(&((struct tag(*))0)[0].name, (typeof(type) *)(offset))
