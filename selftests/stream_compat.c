@@ -33,14 +33,22 @@ VARIANT(b_to_a, transfer, .arg = { HOST_B });
 VARIANT(a_to_b_polling, transfer, .arg = { HOST_A, 1 });
 VARIANT(b_to_a_polling, transfer, .arg = { HOST_B, 1 });
 
-/* The hosts take turns, opening anew each time, and neither tells the other when */
-TEST(request_and_reply)
+/*
+ * The hosts take turns, opening anew each time. Unless the argument has them
+ * meet, only the drivers' fixed delays keep the turns apart, and a host that
+ * is short of processor time overruns those.
+ */
+static void take_turns(void)
 {
+	bool meet = test->arg[0];
+
 	stream_setup();
 	for (unsigned int turn = 0; turn < 4; turn++) {
 		bool writer = host == turn % 2;
 		int fd = stream_open(writer ? O_WRONLY : O_RDONLY);
 
+		if (meet)
+			host_barrier();
 		if (writer) {
 			data_write(fd, 100, turn, 0);
 		} else {
@@ -48,5 +56,10 @@ TEST(request_and_reply)
 			check_eof(fd);
 		}
 		SYS(close(fd));
+		if (meet)
+			host_barrier();
 	}
 }
+
+VARIANT(request_and_reply, take_turns, .arg = { true });
+VARIANT(request_and_reply_unprompted, take_turns);

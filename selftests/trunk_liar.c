@@ -290,7 +290,7 @@ TEST(lies, .model = true, .seconds = 300)
 	bad_frame("eof to=13");
 	unnumbered_frame(reports);
 	receipt_for_unsent_data(reports);
-	close_crosses_stop(reports);
+	close_crosses_stop(rule_for_reports(scene.trunk));
 	flood_of_junk();
 	short_properties();
 	nested_properties();

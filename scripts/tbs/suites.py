@@ -123,7 +123,7 @@ RUNS: tuple[Run, ...] = (
         "|kmemleak: Cannot allocate a scan area"),
     # Reopening relies on delays that the debug kernel can overrun.
     selftests("plain-stock-peer", [
-        "stream_compat", "stream_close transfers_back_to_back",
+        "stream_compat -*_unprompted", "stream_close transfers_back_to_back",
         "stream_hotplug reboot_*"],
         "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
         "stopped-ring,stuck-teardown,unready-path", kernels="stock,patched"),
@@ -143,7 +143,7 @@ RUNS: tuple[Run, ...] = (
         GEN4, "--iommu=on,pt", kernels="7.1"),
     selftests("7.1-bounce", ["dmabuf_errors would_bounce"], GEN4,
               "--iommu=off,pt", "--append=swiotlb=force", kernels="7.1"),
-    selftests("7.1-plain", ["stream_compat"], "--cables=1", GEN4,
+    selftests("7.1-plain", ["stream_compat -*_unprompted"], "--cables=1", GEN4,
               "--expect-violation=empty-ring,stopped-ring,stuck-teardown,"
               "unready-path", kernels="7.1,patched"),
     *(selftests(name, ["trunk_transfer sizes_4_rails crossing",
