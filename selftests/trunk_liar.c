@@ -108,62 +108,37 @@ static void match_connection(struct rule *rule)
 	rule_match(rule, REPORT_NONCE, ~0U, last.words[REPORT_NONCE]);
 }
 
-/* Host B confirms the last byte only as it stops, and is deaf to the close that follows */
+/* Host B confirms the last byte as its link fails, and does not hear of the close */
 static void close_crosses_stop(struct rule rule)
 {
-	int fd = trunk_open(scene.trunk, host == HOST_A ? O_WRONLY : O_RDONLY), lie;
+	int fd = trunk_open(scene.trunk, O_RDWR), lies[2] = { -1, -1 };
 	char byte;
 
 	trunk_wait_connected(fd);
 	match_connection(&rule);
+	rule_set(&rule, REPORT_CAUSE, ~0U, CAUSE_LINK);
 	if (host == HOST_A) {
+		rule_match(&rule, REPORT_RECEIVED_LOW, ~0U, 1);
+		lies[0] = rule_start(&rule);
 		rule_match(&rule, REPORT_PHASE, ~0U, PHASE_UP);
-		rule_set(&rule, REPORT_RECEIVED_LOW, ~0U, 0);
-		lie = rule_start(&rule);
+		rule_set(&rule, REPORT_PHASE, ~0U, PHASE_STOP);
+		lies[1] = rule_start(&rule);
 		data_write(fd, 1, 1, 0);
 		SYS(fcntl(fd, F_SETFL, O_NONBLOCK));
 		SYS(close(fd));
 		host_barrier();
 	} else {
-		data_read(fd, 1, 1, 0);
+		rule_match(&rule, REPORT_CAUSE, ~0U, CAUSE_CLOSE);
+		lies[0] = rule_start(&rule);
 		host_barrier();
-		rule_set(&rule, REPORT_PHASE, ~0U, PHASE_IDLE);
-		lie = rule_start(&rule);
+		data_read(fd, 1, 1, 0);
 		CHECK_EQ(read(fd, &byte, 1), 0);
+		CHECK_NE(rule_seen(lies[0]).changed, 0);
 		SYS(close(fd));
 	}
 	host_barrier();
-	SYS(close(lie));
-}
-
-/* Host A has buffers posted, and never learns that host B is up and fills them */
-static void hang_before_peer_is_up(struct rule rule)
-{
-	int fd, lie;
-	char byte;
-
-	rule_match(&rule, REPORT_PHASE, ~0U, PHASE_UP);
-	rule_set(&rule, REPORT_PHASE, ~0U, PHASE_START);
-	lie = start_on_a(&rule);
-	fd = trunk_open(scene.trunk, host == HOST_A ? O_RDONLY : O_WRONLY);
-	if (host == HOST_A) {
-		data_read(fd, 1, 1, 0);
-		controller_kill(bad_controller());
-		host_barrier();
-		for (size_t pos = 1; pos <= 4 * SLOT && read(fd, &byte, 1) == 1; pos++)
-			data_check(&byte, 1, 1, pos);
-		CHECK_ERRNO(read(fd, &byte, 1), EIO);
-	} else {
-		data_write(fd, 1, 1, 0);
-		host_barrier();
-		data_write(fd, 4 * SLOT, 1, 1);
-		close(fd);
-	}
-	host_barrier();
-	if (host == HOST_A) {
-		SYS(close(lie));
-		SYS(close(fd));
-	}
+	for (unsigned int i = 0; i < ARRAY_SIZE(lies) && lies[i] >= 0; i++)
+		SYS(close(lies[i]));
 }
 
 static void flood_of_junk(void)
@@ -297,6 +272,36 @@ TEST(lies, .model = true, .seconds = 300)
 	properties_restore();
 
 	check_recovery();
-	hang_before_peer_is_up(reports);
 	check_bystanders();
+}
+
+/* Host A has buffers posted, and never learns that host B is up and fills them */
+TEST(early_hang, .model = true, .seconds = 300)
+{
+	struct rule rule;
+	int fd, lie;
+	char byte;
+
+	scene_setup(SCENE_ALL_CABLES);
+	rule = rule_for_reports(scene.trunk);
+	rule_match(&rule, REPORT_PHASE, ~0U, PHASE_UP);
+	rule_set(&rule, REPORT_PHASE, ~0U, PHASE_START);
+	lie = start_on_a(&rule);
+	fd = trunk_open(scene.trunk, O_RDWR);
+	if (host == HOST_A) {
+		data_read(fd, 1, 1, 0);
+		controller_kill(bad_controller());
+		host_barrier();
+		for (size_t pos = 1; pos <= 4 * SLOT && read(fd, &byte, 1) == 1; pos++)
+			data_check(&byte, 1, 1, pos);
+		CHECK_ERRNO(read(fd, &byte, 1), EIO);
+		SYS(close(lie));
+	} else {
+		data_write(fd, 1, 1, 0);
+		host_barrier();
+		data_write(fd, 4 * SLOT, 1, 1);
+	}
+	close(fd);
+	host_barrier();
+	check_bystander();
 }

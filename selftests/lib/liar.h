@@ -74,7 +74,7 @@ enum word {
 enum { TYPE_OFFER = 1, TYPE_REPORT };
 enum { PHASE_IDLE, PHASE_HELLO, PHASE_START, PHASE_UP, PHASE_STOP, PHASE_DRAINED };
 enum { FLAG_PROBED = 1, FLAG_BYTES = 16, FLAG_POOLS = 32 };
-enum { CAUSE_RAIL = 6 };
+enum { CAUSE_CLOSE = 1, CAUSE_LINK = 5, CAUSE_RAIL };
 
 struct packet {
 	uint32_t length;
