@@ -88,7 +88,7 @@ static int open_device(const char *name)
 	if (fd < 0)
 		return open_failed(name, path, errno);
 
-	if (ioctl(fd, TBTRUNK_IOC_INFO, &info) && errno != EINTR) {
+	if (ioctl(fd, TBTRUNK_IOC_INFO, &info)) {
 		close(fd);
 		return tbs_fail(-ENOTTY, "%s is not a trunk", path);
 	}
@@ -173,10 +173,8 @@ int tbstream_info(struct tbstream *tb, struct tbstream_info *result)
 {
 	struct tbtrunk_info info = { .size = sizeof(info) };
 
-	while (ioctl(tb->fd, TBTRUNK_IOC_INFO, &info)) {
-		if (errno != EINTR)
-			return tbs_fail_plain(-errno);
-	}
+	if (ioctl(tb->fd, TBTRUNK_IOC_INFO, &info))
+		return tbs_fail_plain(-errno);
 
 	*result = (struct tbstream_info) {
 		.connected = info.state == TBTRUNK_STATE_CONNECTED,
