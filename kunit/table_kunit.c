@@ -13,7 +13,7 @@
 #define SLOT		TBTRUNK_SLOT_SIZE
 #define TABLE_SEGMENTS	256
 /* Above 4 GiB where addresses can be */
-#define TABLE_BASE	((dma_addr_t)0x700100000ULL)
+#define TABLE_BASE	((dma_addr_t)(0x700100000ULL & ~(dma_addr_t)0))
 
 struct table_test {
 	struct tbtrunk_table table;
