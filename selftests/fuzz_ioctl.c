@@ -58,6 +58,7 @@ static struct {
 /* Each of these ends where an unmapped gap starts */
 static void *arg_end, *ops_end, *done_end, *memory;
 static struct dmabuf dmabuf;
+static unsigned int dmabuf_uses;
 static bool stop_meddling;
 
 static void *fenced(size_t size)
@@ -190,6 +191,12 @@ static void step_register(void)
 		CHECK(offset < MEMORY && reg.length <= MEMORY - offset);
 	}
 	file.pools[reg.pool] = reg;
+
+	/* DMA API debugging warns of an eighth mapping, and a pool has one per controller */
+	if (reg.type == TBTRUNK_POOL_DMABUF && ++dmabuf_uses % 2 == 0) {
+		dmabuf_destroy(&dmabuf);
+		dmabuf = dmabuf_create(UDMABUF, MEMORY, O_RDWR);
+	}
 }
 
 /* One that exists, if that is easy to find */
