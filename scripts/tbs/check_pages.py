@@ -10,9 +10,10 @@ from .check_build import State
 from .series import File
 from .util import Error
 
-PACKAGES = ("python3-sphinx", "python3-yaml")
+PACKAGES = ("graphviz", "python3-sphinx", "python3-yaml")
 SET_UP = ("conf.py", "images", "sphinx", "sphinx-includes", "sphinx-static")
 ABSENT = re.compile(r"(?:nonexisting|unknown) document:? '(.*?)'")
+ABSENT_ABI = re.compile(r"WARNING: (Documentation/ABI/\S+) not found")
 
 
 def _lay_out(docs: Path, state: State) -> None:
@@ -36,6 +37,8 @@ def _lay_out(docs: Path, state: State) -> None:
 
 def _left_out(line: str) -> bool:
     """Tell whether a warning is about a page of Linux that is not built."""
+    if found := ABSENT_ABI.search(line):
+        return (sources.linux_source() / found[1]).exists()
     found = ABSENT.search(line)
     return found is not None and (
         sources.linux_source() / f"Documentation/{found[1]}.rst").exists()
