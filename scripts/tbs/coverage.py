@@ -34,7 +34,7 @@ exit $status"""
 PROGRAMS = (
     f"(set +f; {runner.KUNIT.host_a})",
     "trunk_configfs", "fuzz_ioctl",
-    "trunk_args memlock_k* register_too_many read_only size_info mmap_* "
+    "trunk_args memlock_k* register_too_many *read_only* size_info mmap_* "
     "pools_exclude_* one_way_* enter_bad_*",
     "trunk_connection info peer_closes_mid_message exact_*_short kill_a "
     "disabled_*",
