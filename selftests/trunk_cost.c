@@ -56,24 +56,33 @@ TEST(doorbells, .model = true)
 	CHECK_EQ(model_counter("violations"), violations);
 }
 
-/* Each of the 256 frames asks for an interrupt. The first on a ring masks it. */
+/*
+ * Frames come one by one, and each asks for an interrupt. The first on a ring
+ * masks it. The count also takes in any from just before and after the
+ * spinning, so a few tries are allowed.
+ */
 TEST(interrupts_while_spinning, .model = true)
 {
-	bool slept;
+	const size_t size = 32 * SLOT;
+	unsigned int misses = 0;
+	bool again;
 
 	connect_pools(MiB);
 	do {
-		struct tbtrunk_op op = op_recv(&rx, 0, MiB, 0);
+		struct tbtrunk_op op = op_recv(&rx, 0, size, 0);
 		struct tbtrunk_completion done;
 		struct tbtrunk_enter enter = enter_args(&op, 1, &done, 1);
 		long long interrupts = model_counter("interrupts");
 		uint64_t start;
 
 		if (host == HOST_A) {
-			submit_one(fd, op_send(&tx, 0, MiB, 0));
 			host_barrier();
-			reap_send(fd);
-			slept = host_recv();
+			for (size_t pos = 0; pos < size; pos += SLOT) {
+				submit_one(fd, op_send(&tx, pos, SLOT,
+						       pos + SLOT < size ? TBTRUNK_OP_MORE : 0));
+				reap_send(fd);
+			}
+			again = host_recv();
 			continue;
 		}
 
@@ -81,12 +90,17 @@ TEST(interrupts_while_spinning, .model = true)
 		enter.spin_ns = TBTRUNK_MAX_SPIN_NS;
 		start = now_ns();
 		SYS(ioctl(fd, TBTRUNK_IOC_ENTER, &enter));
-		slept = now_ns() - start >= enter.spin_ns;
-		check_done(done, op, MiB);
-		if (!slept)
-			CHECK_LE(model_counter("interrupts") - interrupts, 4);
-		host_send(slept);
-	} while (slept);
+		/* A call that went on to sleep shows nothing */
+		again = now_ns() - start >= enter.spin_ns;
+		check_done(done, op, size);
+		interrupts = model_counter("interrupts") - interrupts;
+		if (!again && interrupts > 2 * 4) {
+			if (++misses == 8)
+				test_fail("%lld interrupts on four rails", interrupts);
+			again = true;
+		}
+		host_send(again);
+	} while (again);
 }
 
 /* Keep-alives and offers go by the clock, and are allowed for */
