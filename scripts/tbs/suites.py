@@ -120,6 +120,8 @@ RUNS: tuple[Run, ...] = (
         "stopped-ring,stuck-teardown,unready-path",
         "--expect-log=tbstream: |HopID .* is not available|failed to send "
         "XDomain response|failed to reach state|lost during suspend"
+        # Cases change the properties, and pull cables, while they are read.
+        "|failed read XDomain properties"
         "|kmemleak: Cannot allocate a scan area"),
     # Reopening relies on delays that the debug kernel can overrun.
     selftests("plain-stock-peer", [
