@@ -20,6 +20,8 @@ GRACE_SECONDS = 30
 FINISH_SECONDS = 180
 # For a backtrace to finish.
 LAST_WORDS_SECONDS = 2
+# Beside the saved logs: what counted against the run.
+PROBLEMS = "problems.txt"
 
 
 class Run:
@@ -164,4 +166,7 @@ def run(plan: Plan, parts: pair_machine.Parts | None = None) -> int:
                  for text in host.problems()]
     for text in problems:
         util.say(f"pair: {text}")
+    if plan.logs:
+        (plan.logs / PROBLEMS).write_text(
+            "".join(f"{text}\n" for text in problems))
     return 1 if problems else 0

@@ -191,7 +191,8 @@ def _parser() -> argparse.ArgumentParser:
         help=f"excuse {', '.join(VIOLATIONS)} or all")
     add("--show-log", action="store_true", help="print the kernel logs too")
     add("--logs", type=_path, metavar="DIR",
-        help="save each host's kernel and QEMU log there")
+        help="save each host's kernel and QEMU log there, and what counted "
+        "against the run")
     return parser
 
 

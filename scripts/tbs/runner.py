@@ -9,19 +9,22 @@ import functools
 import io
 import multiprocessing
 import re
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from . import lint, rocm, suites, tap, unit, util
+from . import lint, pair, rocm, suites, tap, unit, util
 from .tap import Tally
 from .util import Error
 
 UNIT_PACKAGES = ("git", "gpg", "gpg-agent", "gpgv", "patch", "quilt",
                  "xz-utils")
 HOST_A = re.compile(r"\[A\] ?(.*)")
+# The summary repeats so much of what counted against a pair of hosts.
+PROBLEM_LINES = 8
 
 # Suites appear in debugfs as their modules load. Those of other subsystems
 # are not built, so all that is there is ours or the Thunderbolt driver's.
@@ -81,13 +84,24 @@ def _rocm(name: str, tree: Path | None) -> Tally:
 
 
 def run_pair(run: suites.Run, name: str, tree: Path | None) -> Tally:
-    """Boot the hosts of a run, and count the TAP of host A."""
+    """Boot the hosts of a run, and count the TAP of host A.
+
+    The hosts' logs are kept if it fails.
+    """
     util.need_packages(suites.PACKAGES)
-    return run_tap(name, [
-        sys.executable, util.ROOT / "scripts/pair",
+    logs = util.log_path(name)
+    tally = run_tap(name, [
+        sys.executable, util.ROOT / "scripts/pair", f"--logs={logs}",
         # run_kselftest.sh logs this at the level of a warning.
         "--expect-log=kselftest: Running tests in ",
         *([f"--tree={tree}"] if tree else []), *run.arguments()], HOST_A)
+    if tally.failed and (logs / pair.PROBLEMS).exists():
+        problems = (logs / pair.PROBLEMS).read_text().splitlines()
+        tally.reasons += [f"{name}: logs are in {logs}",
+                          *problems[:PROBLEM_LINES]]
+    else:
+        shutil.rmtree(logs, ignore_errors=True)
+    return tally
 
 
 def guest_job(run: suites.Run) -> Job:
@@ -128,7 +142,9 @@ def _run_job(name: str, job: Job, tree: Path | None) -> Tally:
         tally = job(name, tree)
     except (Error, OSError) as error:
         print(error)
-        tally = Tally(failed=[name])
+        tally = Tally(failed=[name], reasons=[
+            f"{name}: {line}"
+            for line in str(error).splitlines()[-tap.REASON_LINES:]])
     print(f"-- {name}: {'FAILED' if tally.failed else 'done'} in "
           f"{time.monotonic() - start:.0f} s", flush=True)
     return tally
@@ -168,6 +184,8 @@ def run(chosen: dict[str, Job], tree: Path | None, at_once: int = 1) -> int:
     for tally in _results(chosen, tree, at_once):
         total.add(tally)
     print()
+    for line in total.reasons:
+        print(line)
     for name in total.skipped:
         print(f"skipped: {name}")
     for name in total.failed:

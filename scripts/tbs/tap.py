@@ -13,6 +13,8 @@ RESULT = re.compile(r"(not )?ok (\d+)\b(?: -)? *([^#]*)(?:# *(.*))?")
 PLAN = re.compile(r"1\.\.(\d+) *(?:# *(.*))?")
 VERSION = re.compile(r"K?TAP version \d+")
 SKIP = re.compile(r"skip|xfail|todo", re.I)
+# So many of the comments before a failure are taken as its reason.
+REASON_LINES = 4
 
 
 @dataclasses.dataclass
@@ -22,12 +24,15 @@ class Tally:
     passed: list[str] = dataclasses.field(default_factory=list)
     failed: list[str] = dataclasses.field(default_factory=list)
     skipped: list[str] = dataclasses.field(default_factory=list)
+    # Lines that explain the failures.
+    reasons: list[str] = dataclasses.field(default_factory=list)
 
     def add(self, other: "Tally") -> None:
         """Take in another tally's results."""
         self.passed += other.passed
         self.failed += other.failed
         self.skipped += other.skipped
+        self.reasons += other.reasons
 
     def __str__(self) -> str:
         return (f"{len(self.passed)} passed, {len(self.failed)} failed, "
@@ -50,7 +55,10 @@ def _result(name: str, failed: bool, note: str, lines: Sequence[str]) -> Tally:
     tally = _nested(name, lines)
     if failed:
         tally = tally or Tally()
-        tally.failed = tally.failed or [f"{name} {note}".strip()]
+        if not tally.failed:
+            tally.failed = [f"{name} {note}".strip()]
+            tally.reasons = [f"{name}: {line.lstrip('#| ')}" for line in lines
+                             if line.startswith("#")][-REASON_LINES:]
     elif SKIP.match(note):
         tally = tally or Tally()
         tally.skipped = tally.skipped or [f"{name} ({note})"]

@@ -69,6 +69,11 @@ def _cache_file(folder: str, name: str) -> Path:
     return cache_dir() / folder / re.sub(r"[^\w.+]+", "-", name)[:120]
 
 
+def log_path(title: str) -> Path:
+    """Return a name in the cache for a log, or a folder of logs."""
+    return _cache_file("logs", f"{title[:80]}-{os.getpid()}.log")
+
+
 def files_under(folder: Path) -> list[Path]:
     """List the files below a folder, in a fixed order."""
     return sorted(path for path in folder.rglob("*") if path.is_file())
@@ -207,7 +212,7 @@ def step(title: str, argv: Argv, *, cwd: Path | None = None,
     log, and keeps the log. An interruption stops the command's children too.
     """
     say(title)
-    log = _cache_file("logs", f"{title[:80]}-{os.getpid()}.log")
+    log = log_path(title)
     with log.open("wb") as file:
         try:
             child = subprocess.Popen(

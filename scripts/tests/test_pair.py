@@ -120,7 +120,9 @@ class Failures(Boot):
     @classmethod
     def setUpClass(cls):
         registers = shlex.quote(str(HERE / "model/registers.py"))
-        cls.boot("--expect-violation=bad-pdf", "--expect-log=DMAR", rf"""
+        cls.logs = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.boot("--expect-violation=bad-pdf", "--expect-log=DMAR",
+                 f"--logs={cls.logs}", rf"""
             /usr/bin/python3 -IS {registers}
             until usb4-model counters | grep -qx violations=3; do :; done
             echo "counted=$(usb4-model get violations.bad-pdf)"
@@ -135,6 +137,12 @@ class Failures(Boot):
         self.assertEqual(self.result.returncode, 1)
         self.assertIn("A: the command exited with status 3",
                       self.result.stderr)
+
+    def test_problems_are_saved_with_the_logs(self):
+        problems = (self.logs / "problems.txt").read_text()
+        for text in "status 3", "excused 2", "dma-fault":
+            self.assertIn(text, problems)
+        self.assertIn("excused 1", (self.logs / "A.kernel.log").read_text())
 
     def test_warnings_count_unless_expected(self):
         self.assertIn("excused 2", self.result.stderr)

@@ -56,6 +56,11 @@ class Tap(unittest.TestCase):
             self.assertEqual((len(tally.passed), len(tally.failed),
                               len(tally.skipped)), counts, text)
 
+    def test_reasons_are_those_of_failures_alone(self):
+        tally = tap.count("run", (KUNIT + KSELFTEST).split("\n"))
+        self.assertEqual(tally.reasons,
+                         ["run: suite: last: last: EXPECTATION FAILED"])
+
     def test_anything_unfinished_fails(self):
         for text in ("", "1..0", "ok 1 a", "1..2\nok 1 a",
                      "1..1\nok 1 a\nok 2 b", "1..2\nok 1 a\nok 1 a",
@@ -98,6 +103,22 @@ class B(unittest.TestCase):
                 f"raise SystemExit({status})\n")})
             self.assertEqual(self.totals("kunit", status=status),
                              f"1 passed, {status} failed, 0 skipped")
+
+    def test_the_summary_says_why_hosts_failed(self):
+        for status in (0, 1):
+            write(self.root, {"scripts/pair": f"""
+import pathlib, sys
+logs = pathlib.Path(sys.argv[1].removeprefix("--logs="))
+logs.mkdir()
+(logs / "problems.txt").write_text("B: a leak\\n" * {status})
+print("[A] 1..1\\n[A] ok 1 a")
+sys.exit({status})
+"""})
+            output = self.command("test", "kunit", status=status)
+            summary = output.rpartition("\n\n")[2]
+            kept = list((self.dir / "cache/logs").glob("kunit*"))
+            self.assertEqual(len(kept), status)
+        self.assertIn(f"{kept[0]}\nB: a leak\nFAILED: kunit", summary)
 
     def test_skips_alone_are_no_success(self):
         self.assertEqual(self.totals("lint/trailers", status=1),
