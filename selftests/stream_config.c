@@ -106,6 +106,69 @@ TEST(offers_change_while_read, .model = true)
 	tell_peer();
 }
 
+/* Host B learns of an offer that is made after @disturb has spoiled its reads */
+static void disturb_reads(void (*disturb)(void))
+{
+	stream_setup();
+	if (host == HOST_B) {
+		host_recv();
+		WAIT_FOR(offered_hopid("new") == OTHER_HOPID);
+		return;
+	}
+
+	defer_shell("usb4-model clear");
+	model("fault ctl-delay pdf=7 count=0 ms=300");
+	disturb();
+	model("clear");
+	offer("new");
+	tell_peer();
+}
+
+static void wait_for_replies(unsigned int count)
+{
+	long long goal = model_counter("faults.fired") + count;
+
+	WAIT_FOR(model_counter("faults.fired") >= goal);
+}
+
+/* A read fails at its second packet, and the core repeats a request ten times */
+static void keep_changing(void)
+{
+	stream_create(OTHER);
+	for (int i = 0; i < 2 * 12; i++) {
+		SYS(stream_set(OTHER, "in_hopid", OTHER_HOPID + 1 + i % 2));
+		wait_for_replies(1);
+	}
+}
+
+TEST(offers_keep_changing, .model = true, .seconds = 120)
+{
+	disturb_reads(keep_changing);
+}
+
+/* Host B then asks for a part past the end, which the kernel log must not call a failure */
+static void shrink(void)
+{
+	const int count = 7;
+
+	for (int i = 0; i < count; i++) {
+		const char *name = format("old%d", i);
+
+		stream_create(name);
+		SYS(stream_set(name, "in_hopid", OTHER_HOPID + i));
+		SYS(stream_set(name, "out_hopid", OTHER_HOPID + i));
+	}
+	wait_for_replies(3);
+	for (int i = 0; i < count; i++)
+		SYS(rmdir(stream_dir(format("old%d", i))));
+	wait_for_replies(1);
+}
+
+TEST(offers_shrink_while_read, .model = true)
+{
+	disturb_reads(shrink);
+}
+
 /* It is repeated, so the kernel log must not call it a failure */
 TEST(lost_notification, .model = true)
 {

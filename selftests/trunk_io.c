@@ -90,6 +90,35 @@ TEST(short_read)
 	CHECK_EQ(memcmp(buf, "ping", 4), 0);
 }
 
+/* GNU tar gives up on a device that returns part of one of its blocks */
+TEST(whole_blocks)
+{
+	const size_t block = 512, record = 20 * block, size = 2 * WRITE_BUFFER;
+	char *buf = alloc_pages(size);
+	size_t total = 0;
+	ssize_t n;
+
+	connect_trunk(host == HOST_A ? O_NONBLOCK : 0);
+	if (host == HOST_A) {
+		data_fill(buf, size, 1, 0);
+		while ((n = write(fd, buf + total, record)) > 0) {
+			CHECK_EQ(n % block, 0);
+			total += n;
+		}
+		CHECK_ERRNO(n, EAGAIN);
+		host_send(total);
+		return;
+	}
+
+	/* The receive buffer is smaller, so some reads end where it is full */
+	total = host_recv();
+	for (size_t pos = 0; pos < total; pos += n) {
+		n = CHECK_GE(read(fd, buf, size), 1);
+		CHECK_EQ(n % block, 0);
+		data_check(buf, n, 1, pos);
+	}
+}
+
 /* The buffer fills, the writer learns of it, and nothing is lost */
 TEST(nonblocking)
 {

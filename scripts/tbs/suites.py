@@ -118,10 +118,8 @@ RUNS: tuple[Run, ...] = (
         "stream_hotplug -reboot_*"],
         "--cables=1", "--speed=80", "--expect-violation=empty-ring,"
         "stopped-ring,stuck-teardown,unready-path",
-        "--expect-log=tbstream: |HopID .* is not available|failed to send "
-        "XDomain response|failed to reach state|lost during suspend"
-        # Cases change the properties, and pull cables, while they are read.
-        "|failed read XDomain properties"
+        "--expect-log=tbstream: |HopID .* is not available"
+        "|failed to reach state|lost during suspend"
         "|kmemleak: Cannot allocate a scan area"),
     # Reopening relies on delays that the debug kernel can overrun.
     selftests("plain-stock-peer", [

@@ -65,7 +65,6 @@ void trials_begin(void)
 	need_cables(2);
 	trunk_drop();
 	defer_shell("usb4-model clear && usb4-model expect none && pair-expect-log");
-	shell(EXPECT_LOG);
 	defer_rmdir(TRUNKS "/" TRUNK);
 	/* Frames on a rail that has died can only be thrown away */
 	model("expect stuck-teardown stopped-ring");

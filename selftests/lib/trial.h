@@ -70,9 +70,6 @@ const char *upset_name(enum upset upset);
 
 /* The rest joins trial.c, upset.c and user.c */
 
-/* The core says this if our properties shrink while the peer reads them */
-#define EXPECT_LOG	"pair-expect-log 'failed to send XDomain response for 0x3'"
-
 /* With an upset, the data is sent in parts, so that it cannot end too early */
 #define USER_PARTS	3
 #define USER_MEMORY	(2 * MiB)

@@ -45,7 +45,7 @@ void upset_prepare(enum upset upset)
 		defer_write(service, STREAM_DRIVER "/bind");
 		break;
 	case UPSET_DEAD_CONTROLLER:
-		shell(EXPECT_LOG " '%s' 'controller does not answer'", controller_pci(1));
+		shell("pair-expect-log '%s' 'controller does not answer'", controller_pci(1));
 		fallthrough;
 	case UPSET_UNBIND_CONTROLLER:
 		defer_write(controller_pci(1), NHI_DRIVER "/bind");
@@ -120,7 +120,7 @@ void upset_undo(enum upset upset)
 		break;
 	case UPSET_DEAD_CONTROLLER:
 		SYS(file_write(controller_pci(1), NHI_DRIVER "/unbind"));
-		shell("usb4-model clear && " EXPECT_LOG);
+		shell("usb4-model clear && pair-expect-log");
 		fallthrough;
 	case UPSET_UNBIND_CONTROLLER:
 		SYS(file_write(controller_pci(1), NHI_DRIVER "/bind"));
