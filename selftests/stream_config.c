@@ -124,11 +124,9 @@ static void disturb_reads(void (*disturb)(void))
 	tell_peer();
 }
 
-static void wait_for_replies(unsigned int count)
+static long long delayed_replies(void)
 {
-	long long goal = model_counter("faults.fired") + count;
-
-	WAIT_FOR(model_counter("faults.fired") >= goal);
+	return model_counter("faults.fired");
 }
 
 /* A read fails at its second packet, and the core repeats a request ten times */
@@ -136,8 +134,10 @@ static void keep_changing(void)
 {
 	stream_create(OTHER);
 	for (int i = 0; i < 2 * 12; i++) {
+		long long before = delayed_replies();
+
 		SYS(stream_set(OTHER, "in_hopid", OTHER_HOPID + 1 + i % 2));
-		wait_for_replies(1);
+		WAIT_FOR(delayed_replies() > before);
 	}
 }
 
@@ -150,18 +150,22 @@ TEST(offers_keep_changing, .model = true, .seconds = 120)
 static void shrink(void)
 {
 	const int count = 7;
+	long long before;
 
 	for (int i = 0; i < count; i++) {
 		const char *name = format("old%d", i);
 
 		stream_create(name);
 		SYS(stream_set(name, "in_hopid", OTHER_HOPID + i));
+		before = delayed_replies();
 		SYS(stream_set(name, "out_hopid", OTHER_HOPID + i));
 	}
-	wait_for_replies(3);
+	WAIT_FOR(delayed_replies() >= before + 3);
+
+	before = delayed_replies();
 	for (int i = 0; i < count; i++)
 		SYS(rmdir(stream_dir(format("old%d", i))));
-	wait_for_replies(1);
+	WAIT_FOR(delayed_replies() > before);
 }
 
 TEST(offers_shrink_while_read, .model = true)

@@ -3,6 +3,8 @@
 
 import ctypes
 import dataclasses
+import fcntl
+import io
 import itertools
 import os
 import re
@@ -18,6 +20,8 @@ PR_SET_PDEATHSIG = 1
 PANEL_SLOT = 2
 FIRST_ROUTER_SLOT = 3
 FIRST_PORT_SLOT = 8
+# The most that Linux lets any user ask for, by default.
+CONSOLE_BYTES = 1 << 20
 
 # Strict invalidation makes a DMA after an unmap fault at once.
 IOMMU_ARGS = {"on": "intel_iommu=on iommu.passthrough=0 iommu.strict=1",
@@ -90,14 +94,22 @@ class Machine:
         if host.iommu != "off":
             self.argv += ["-device", "intel-iommu,intremap=on"]
 
-        self.console = self._chardev("console")
+        self.console = self._console()
         self.channel = self._chardev("channel")
-        self.argv += ["-serial", "chardev:console"]
         self._virtio("virtio-serial-pci,max_ports=2")
         self.argv += ["-device", "virtserialport,chardev=channel,nr=1"]
         self._share("machine", parts.root, ",readonly=on")
         if plan.output:
             self._share("output", plan.output, "")
+
+    def _console(self) -> io.FileIO:
+        # The kernel waits 10 ms for a busy serial port, and then loses text.
+        # QEMU writes single bytes, of which a socket holds only a few hundred.
+        ours, theirs = os.pipe()
+        fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, CONSOLE_BYTES)
+        self.fds.append(theirs)
+        self.argv += ["-serial", f"file:/proc/self/fd/{theirs}"]
+        return io.FileIO(ours)
 
     def _chardev(self, name: str) -> socket.socket:
         ours, theirs = _socket_pair()

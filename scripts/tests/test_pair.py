@@ -11,6 +11,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -158,6 +159,37 @@ class Failures(Boot):
     def test_bad_fault_is_refused(self):
         self.check("A.refused", "usb4-model: ring must be a number from 1 "
                    "to 2, not '3'")
+
+
+class BusyMachine(unittest.TestCase):
+    def test_the_log_is_whole_though_nobody_read_it_for_a_while(self):
+        out = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        for name in "go", "done":
+            (out / name).touch()
+        lines = [f"excused {n} {'x' * 100}" for n in range(20)]
+        with subprocess.Popen(
+                [*PAIR, "--modules=", f"--output={out}", f"--logs={out}",
+                 "--expect-log=^excused [0-9]+ x{100}$", f"""
+                echo ready
+                until grep -q . "$PAIR_OUTPUT/go"; do :; done
+                for line in {shlex.join(lines)}; do
+                    echo "<4>$line" >/dev/kmsg
+                done
+                echo >"$PAIR_OUTPUT/done"
+                """], stdout=subprocess.PIPE) as run:
+            next(line for line in run.stdout if b"ready" in line)
+            run.send_signal(signal.SIGSTOP)
+            try:
+                (out / "go").write_text("go")
+                limit = time.monotonic() + 120
+                while not (out / "done").stat().st_size:
+                    self.assertLess(time.monotonic(), limit)
+                    time.sleep(0.05)
+            finally:
+                run.send_signal(signal.SIGCONT)
+        self.assertEqual(re.findall("excused.*",
+                                    (out / "A.kernel.log").read_text()), lines)
+        self.assertEqual(run.returncode, 0)
 
 
 class Endings(unittest.TestCase):

@@ -92,6 +92,9 @@ static __noreturn void work(struct run *r)
 		test_skip("needs root");
 	if (test->model && !on_model())
 		test_skip("needs the controls of the QEMU model");
+	/* Host A is in peer_restart() */
+	if (restarted)
+		host_barrier();
 	test->run();
 	/* Exiting closes files that the other hosts may still depend on */
 	host_barrier();

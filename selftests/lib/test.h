@@ -138,7 +138,8 @@ void host_exchange_buf(const void *mine, void *theirs, size_t size);
 
 /*
  * For rebooting host B. Host A calls peer_forget(), causes the reboot, and
- * calls peer_restart(). The case then starts again on B with @restarted set.
+ * calls peer_restart(). That returns when the case starts again on B, with
+ * @restarted set.
  */
 extern bool restarted;
 void peer_forget(void);

@@ -184,6 +184,7 @@ void peer_forget(void)
 void peer_restart(void)
 {
 	post(0, MSG_RESTART, 0, "", 0);
+	host_barrier();
 }
 
 void defer_rmdir(const char *fmt, ...)
