@@ -2,12 +2,33 @@
 """The emulated router, driven by upstream's unmodified drivers."""
 
 import random
+import socket
+import subprocess
 import tempfile
+import unittest
 from pathlib import Path
 
 from guests import Boot, script
 
 MIB = 1 << 20
+
+
+class Helpers(unittest.TestCase):
+    def test_a_service_that_is_going_away_is_passed_over(self):
+        with tempfile.TemporaryDirectory() as folder, \
+                socket.socket(socket.AF_UNIX) as going:
+            cable = Path(folder, "domain0/0-0/0-1")
+            for name in "0-1.0", "0-1.1":
+                (cable / name).mkdir(parents=True)
+            # Like a key under removal, a socket exists but does not open.
+            going.bind(str(cable / "0-1.0/key"))
+            (cable / "0-1.1/key").write_text("stream\n")
+            found = subprocess.check_output(
+                ["bash", "-c", '. "$0"; PCI=../../../..$1;'
+                 'usb4-model() { echo "$PCI"; }; service 0 stream',
+                 Path(__file__).with_name("model") / "lib.sh", folder],
+                text=True)
+        self.assertEqual(found, "0-1.1\n")
 
 
 class Traffic(Boot):

@@ -34,7 +34,8 @@ service() {
 	local pci path
 	pci=$(usb4-model get "c$1.pci")
 	for path in /sys/bus/pci/devices/"$pci"/domain*/*-0/*-[1-9]/*-*.*; do
-		if [ -e "$path/key" ] && [ "$(<"$path/key")" = "$2" ]; then
+		# A pulled cable takes the file away, and a failed $(<) ends bash.
+		if grep -qsxF "$2" "$path/key"; then
 			echo "${path##*/}"
 			return
 		fi

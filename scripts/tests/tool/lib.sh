@@ -68,7 +68,7 @@ await() {
 
 # attribute_is TRUNK/ATTRIBUTE VALUE
 attribute_is() {
-	[ "$(<"$TRUNKS/$1")" = "$2" ]
+	grep -qsxF "$2" "$TRUNKS/$1"
 }
 
 cables_are() {
