@@ -446,10 +446,36 @@ static void tb_test_carrier_busy_peer(struct kunit *test)
 
 	carrier_flood(link, 20);
 	link->hosts[1].busy = true;
-	carrier_flood(link, 2 * HZ);
+	carrier_flood(link, TBTRUNK_OFFER_LIFE);
 	link->hosts[1].busy = false;
 	fake_link_deliver(link, 0);
 	KUNIT_EXPECT_EQ(test, link->hosts[0].mux.stats.resent, 0);
+}
+
+/* All frames up to the limit are lost, for nearly as long as a lane may be silent */
+static void tb_test_carrier_limit_lost(struct kunit *test)
+{
+	struct fake_link *link = carrier_link(test, 1, 1024);
+	struct fake_host *host = &link->hosts[0];
+
+	host->wires[0].lose_one_in = 1;
+	carrier_flood(link, TBTRUNK_GRANT_TIMEOUT - TBTRUNK_TICK);
+	KUNIT_EXPECT_EQ(test, tbtrunk_lane_takes_data(host->lanes[0]), 0);
+	host->wires[0].lose_one_in = 0;
+	fake_link_deliver(link, 0);
+}
+
+/* Such a lane cannot even ask any more, so it has to be failed */
+static void tb_test_carrier_limit_stays(struct kunit *test)
+{
+	struct fake_link *link = carrier_link(test, 1, 32);
+	struct tbtrunk_lane *lane = link->hosts[0].lanes[0];
+
+	carrier_run(link, CARRIER_PAUSE);
+	KUNIT_EXPECT_FALSE(test, tbtrunk_lane_waiting(lane));
+	lane->sent = lane->limit;
+	KUNIT_EXPECT_FALSE(test, tbtrunk_lane_takes_ping(lane));
+	KUNIT_EXPECT_TRUE(test, tbtrunk_lane_waiting(lane));
 }
 
 static void tb_test_carrier_idle_lane_dies(struct kunit *test)
@@ -536,6 +562,8 @@ static struct kunit_case carrier_cases[] = {
 	KUNIT_CASE(tb_test_carrier_last_frame_lost),
 	KUNIT_CASE(tb_test_carrier_silent_lane),
 	KUNIT_CASE(tb_test_carrier_busy_peer),
+	KUNIT_CASE(tb_test_carrier_limit_lost),
+	KUNIT_CASE(tb_test_carrier_limit_stays),
 	KUNIT_CASE(tb_test_carrier_idle_lane_dies),
 	KUNIT_CASE_SLOW(tb_test_carrier_forged),
 	{ }

@@ -221,11 +221,7 @@ static void fake_carry(struct fake_link *link, struct tbtrunk_lane *lane, struct
 		struct page *page;
 
 		if (wire->nr_arrived == FAKE_SLOTS) {
-			const struct tbtrunk_record *record = frame + sizeof(struct tbtrunk_frame);
-
-			/* Only a ping may find the RX ring empty */
-			KUNIT_EXPECT_TRUE(link->test,
-					  link->lying || record->type == TBTRUNK_RECORD_PING);
+			KUNIT_ASSERT_TRUE_MSG(link->test, link->lying, "the RX ring is empty");
 			break;
 		}
 

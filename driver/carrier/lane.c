@@ -15,7 +15,7 @@ static_assert(sizeof(struct tbtrunk_frame) + sizeof(struct tbtrunk_piece) + TBTR
 	      TB_MAX_FRAME_SIZE);
 static_assert(TBTRUNK_BLOCK_SIZE == TB_MAX_FRAME_SIZE);
 
-/* Descriptors and buffers that data leaves to acknowledgments and pings */
+/* Descriptors and buffers that data leaves to acknowledgments */
 #define TBTRUNK_LANE_RESERVE	8
 /* A ring that holds less than this would need a doorbell for every few frames */
 #define TBTRUNK_LANE_SHALLOWEST	(16 * TB_MAX_FRAME_SIZE)
@@ -37,25 +37,24 @@ void tbtrunk_lane_init(struct tbtrunk_lane *lane, u32 tag, u32 peer_tag, unsigne
 	dql_reset(&lane->dql);
 }
 
-/* Frames for which this host has buffers and the other has descriptors */
-static int tbtrunk_lane_free(const struct tbtrunk_lane *lane)
+/* Frames for which this host has buffers, and the other has descriptors besides @spare */
+static int tbtrunk_lane_free(const struct tbtrunk_lane *lane, int spare)
 {
 	int buffers = lane->tail - lane->head - 1;
 
 	if (buffers < 0)
 		buffers += TBTRUNK_LANE_BUFFERS;
-	return lane->sending ? min(buffers, (s32)(lane->limit - lane->sent)) : 0;
+	return lane->sending ? min(buffers, tbtrunk_lane_credit(lane) - spare) : 0;
 }
 
-/* Lost frames use up the limit too. A ping may go past it, so that this shows. */
 bool tbtrunk_lane_takes_ping(const struct tbtrunk_lane *lane)
 {
-	return tbtrunk_lane_free(lane) > 0 || (lane->sending && lane->head == lane->tail);
+	return tbtrunk_lane_free(lane, 0) > 0;
 }
 
 bool tbtrunk_lane_takes_ack(const struct tbtrunk_lane *lane)
 {
-	return !lane->stalled && tbtrunk_lane_free(lane) > 0;
+	return !lane->stalled && tbtrunk_lane_free(lane, TBTRUNK_LANE_PINGS) > 0;
 }
 
 /* Returns how many frames of data the lane can be given now */
@@ -63,7 +62,7 @@ unsigned int tbtrunk_lane_takes_data(const struct tbtrunk_lane *lane)
 {
 	if (lane->stalled || dql_avail(&lane->dql) < 0)
 		return 0;
-	return max(tbtrunk_lane_free(lane) - TBTRUNK_LANE_RESERVE, 0);
+	return max(tbtrunk_lane_free(lane, TBTRUNK_LANE_PINGS) - TBTRUNK_LANE_RESERVE, 0);
 }
 
 /* Adds a raw frame for each of @count items from @first on */

@@ -15,6 +15,11 @@
 
 /* Buffers for frames that wait in a TX ring. The smallest ring has room for them. */
 #define TBTRUNK_LANE_BUFFERS	127
+/*
+ * The last descriptors within the limit are for pings. Lost frames use up the limit too, and
+ * only a later frame shows that. A lane's probes take fewer than this before it has failed.
+ */
+#define TBTRUNK_LANE_PINGS	24
 
 /**
  * struct tbtrunk_lane - A lane
@@ -88,10 +93,17 @@ static inline unsigned int tbtrunk_lane_queued(const struct tbtrunk_lane *lane)
 	return lane->dql.num_queued - lane->dql.num_completed;
 }
 
+/* Frames that are left before the limit */
+static inline int tbtrunk_lane_credit(const struct tbtrunk_lane *lane)
+{
+	return lane->limit - lane->sent;
+}
+
 /* Whether the lane is waiting to hear that frames have arrived */
 static inline bool tbtrunk_lane_waiting(const struct tbtrunk_lane *lane)
 {
-	return lane->stalled || !list_empty(&lane->items);
+	return lane->stalled || !list_empty(&lane->items) ||
+	       tbtrunk_lane_credit(lane) < TBTRUNK_LANE_PINGS;
 }
 
 /* Notes that @item is in the frame that is being filled */

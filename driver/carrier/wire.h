@@ -15,7 +15,7 @@
 
 #define TBTRUNK_RECORD_ALIGN	4
 /* Frames that a new lane may send before it has heard an acknowledgment */
-#define TBTRUNK_FIRST_LIMIT	64
+#define TBTRUNK_FIRST_LIMIT	96
 
 /**
  * struct tbtrunk_frame - Start of each frame
