@@ -452,20 +452,24 @@ static void tb_test_carrier_busy_peer(struct kunit *test)
 	KUNIT_EXPECT_EQ(test, link->hosts[0].mux.stats.resent, 0);
 }
 
-/* All frames up to the limit are lost, for nearly as long as a lane may be silent */
+/* Host 0 loses all its frames for nearly as long as a lane may be silent, and answers pings */
 static void tb_test_carrier_limit_lost(struct kunit *test)
 {
 	struct fake_link *link = carrier_link(test, 1, 1024);
 	struct fake_host *host = &link->hosts[0];
+	unsigned long step;
 
 	host->wires[0].lose_one_in = 1;
-	carrier_flood(link, TBTRUNK_GRANT_TIMEOUT - TBTRUNK_TICK);
+	for (step = 0; step < TBTRUNK_GRANT_TIMEOUT - TBTRUNK_TICK; step++) {
+		host->lanes[0]->answer = true;
+		carrier_flood(link, 1);
+	}
 	KUNIT_EXPECT_EQ(test, tbtrunk_lane_takes_data(host->lanes[0]), 0);
 	host->wires[0].lose_one_in = 0;
 	fake_link_deliver(link, 0);
 }
 
-/* Such a lane cannot even ask any more, so it has to be failed */
+/* A lane at its limit cannot even ask any more, so it has to be failed */
 static void tb_test_carrier_limit_stays(struct kunit *test)
 {
 	struct fake_link *link = carrier_link(test, 1, 32);
@@ -474,7 +478,7 @@ static void tb_test_carrier_limit_stays(struct kunit *test)
 	carrier_run(link, CARRIER_PAUSE);
 	KUNIT_EXPECT_FALSE(test, tbtrunk_lane_waiting(lane));
 	lane->sent = lane->limit;
-	KUNIT_EXPECT_FALSE(test, tbtrunk_lane_takes_ping(lane));
+	KUNIT_EXPECT_FALSE(test, tbtrunk_lane_takes_ping(lane, link->now));
 	KUNIT_EXPECT_TRUE(test, tbtrunk_lane_waiting(lane));
 }
 

@@ -47,9 +47,12 @@ static int tbtrunk_lane_free(const struct tbtrunk_lane *lane, int spare)
 	return lane->sending ? min(buffers, tbtrunk_lane_credit(lane) - spare) : 0;
 }
 
-bool tbtrunk_lane_takes_ping(const struct tbtrunk_lane *lane)
+/* The last descriptors are spread over the time for which the lane may be silent */
+bool tbtrunk_lane_takes_ping(const struct tbtrunk_lane *lane, unsigned long now)
 {
-	return tbtrunk_lane_free(lane, 0) > 0;
+	unsigned long due = 1 + (now - lane->moved) / (TBTRUNK_GRANT_TIMEOUT / TBTRUNK_LANE_PINGS);
+
+	return tbtrunk_lane_free(lane, TBTRUNK_LANE_PINGS - umin(due, TBTRUNK_LANE_PINGS)) > 0;
 }
 
 bool tbtrunk_lane_takes_ack(const struct tbtrunk_lane *lane)

@@ -15,10 +15,7 @@
 
 /* Buffers for frames that wait in a TX ring. The smallest ring has room for them. */
 #define TBTRUNK_LANE_BUFFERS	127
-/*
- * The last descriptors within the limit are for pings. Lost frames use up the limit too, and
- * only a later frame shows that. A lane's probes take fewer than this before it has failed.
- */
+/* Frames before the limit that only pings may use. Those show that others were lost. */
 #define TBTRUNK_LANE_PINGS	24
 
 /**
@@ -131,7 +128,7 @@ static inline void tbtrunk_lane_seal(struct tbtrunk_lane *lane, unsigned int siz
 }
 
 void tbtrunk_lane_init(struct tbtrunk_lane *lane, u32 tag, u32 peer_tag, unsigned long now);
-bool tbtrunk_lane_takes_ping(const struct tbtrunk_lane *lane);
+bool tbtrunk_lane_takes_ping(const struct tbtrunk_lane *lane, unsigned long now);
 bool tbtrunk_lane_takes_ack(const struct tbtrunk_lane *lane);
 unsigned int tbtrunk_lane_takes_data(const struct tbtrunk_lane *lane);
 void tbtrunk_lane_add_run(struct tbtrunk_lane *lane, struct tbtrunk_item *first, unsigned int count,

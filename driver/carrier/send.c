@@ -145,7 +145,7 @@ struct tbtrunk_lane *tbtrunk_mux_send(struct tbtrunk_mux *mux)
 	int frames;
 
 	list_for_each_entry(lane, &mux->lanes, node) {
-		if ((lane->ask || lane->answer) && tbtrunk_lane_takes_ping(lane)) {
+		if ((lane->ask || lane->answer) && tbtrunk_lane_takes_ping(lane, mux->now)) {
 			tbtrunk_mux_send_ping(mux, lane);
 			return lane;
 		}
