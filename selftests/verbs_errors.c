@@ -67,6 +67,31 @@ VARIANT(write_checks, remote_checks, .arg = { IBV_WR_RDMA_WRITE })
 VARIANT(read_checks, remote_checks, .arg = { IBV_WR_RDMA_READ })
 VARIANT(atomic_checks, remote_checks, .arg = { IBV_WR_ATOMIC_FETCH_AND_ADD })
 
+/* The sender of a UC message never learns what became of it */
+TEST(uc_write_checks)
+{
+	verbs_setup();
+	for (enum flaw flaw = 0; flaw < NR_FLAWS; flaw++) {
+		struct end *end = end_create(.type = IBV_QPT_UC, .deny = flaw == QP_DENIES ?
+					     IBV_ACCESS_REMOTE_WRITE : 0);
+
+		if (host == HOST_B)
+			spoil(end, flaw, IBV_ACCESS_REMOTE_WRITE, 200000);
+		data_fill(end->mem, SIZE, my_seed(1), 0);
+		end_connect(end);
+		if (host == HOST_A) {
+			end_send(end, IBV_WR_RDMA_WRITE, 0, 200000, 0);
+			expect(end->sends, SUCCESS);
+		} else {
+			expect_event(IBV_EVENT_QP_ACCESS_ERR);
+			CHECK_EQ(end_state(end), IBV_QPS_ERR);
+			data_check(end->mem, SIZE, my_seed(1), 0);
+		}
+		host_barrier();
+		end_destroy(end);
+	}
+}
+
 /* The flaw is in what host A sends from, reads into, or receives into */
 static void local_checks(void)
 {
@@ -199,8 +224,6 @@ TEST(uc_drops_whole_messages)
 	end = end_pair(.type = IBV_QPT_UC);
 	data_fill(end->mem, SIZE / 2, my_seed(1), 0);
 	end_send(end, IBV_WR_SEND, 0, SIZE / 2, 0);
-	end_send(end, IBV_WR_RDMA_WRITE, 0, SIZE / 2, SIZE / 2 + 1);
-	expect(end->sends, SUCCESS);
 	expect(end->sends, SUCCESS);
 	host_barrier();
 	guard_check(end->mem + SIZE / 2, SIZE / 2);

@@ -43,6 +43,19 @@ static struct packet *hear(unsigned int opcode)
 	return &in;
 }
 
+static void load_liar(const char *in_place_of)
+{
+	shell("rmmod %s && modprobe thunderbolt_test_verbs", in_place_of);
+	packets = SYS(open(PACKETS, O_RDWR | O_CLOEXEC));
+	hear(HELLO);
+}
+
+static void greet(uint64_t id)
+{
+	out = (struct packet){ .opcode = HELLO, .address = id };
+	tell(0);
+}
+
 static void become_liar(void)
 {
 	if (child_wait(shell_start("modprobe -qn thunderbolt_test_verbs")))
@@ -53,11 +66,8 @@ static void become_liar(void)
 
 	defer_shell("rmmod thunderbolt_test_verbs; modprobe thunderbolt_trunk_rdma");
 	SYS(ibv_close_device(context));
-	shell("rmmod thunderbolt_trunk_rdma && modprobe thunderbolt_test_verbs");
-	packets = SYS(open(PACKETS, O_RDWR | O_CLOEXEC));
-	hear(HELLO);
-	out = (struct packet){ .opcode = HELLO, .address = 1 };
-	tell(0);
+	load_liar("thunderbolt_trunk_rdma");
+	greet(1);
 }
 
 /* Host A gets a real end, and host B one that has only the cards */
@@ -131,6 +141,30 @@ TEST(write_changes_midway)
 			guard_check(end->mem + SIZE - 8, 8);
 		}
 	}
+}
+
+/* A new device uses a connection of the old one before it says who it is */
+TEST(successor_greets_late)
+{
+	struct end *end;
+
+	become_liar();
+	end = victim();
+	if (host == HOST_A) {
+		WAIT_FOR(end_state(end) == IBV_QPS_ERR);
+		guard_check(end->mem + 8, 8);
+		return;
+	}
+
+	draft(end, WRITE, 0, 8);
+	tell(8);
+	CHECK_EQ(hear(REPLY)->code, OK);
+	close(packets);
+	load_liar("thunderbolt_test_verbs");
+	draft(end, WRITE, 1, 8);
+	out.address += 8;
+	tell(8);
+	greet(2);
 }
 
 /* An answer that is too long, and an acknowledgment of what was never sent */

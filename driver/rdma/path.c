@@ -289,10 +289,15 @@ static void tbv_dispatch(struct tbv_dev *dev, struct tbv_packet *packet)
 	const struct tbv_header *header = &packet->header;
 	struct tbv_qp *qp = xa_load(&dev->qps, le32_to_cpu(header->to));
 
-	switch (header->opcode) {
-	case TBV_HELLO:
+	if (header->opcode == TBV_HELLO) {
 		tbv_hear_hello(dev, le64_to_cpu(header->address));
 		return;
+	}
+	/* Until then, it may not be the device that the connection was made with */
+	if (!dev->heard && packet->path->channel && qp && tbv_qp_reliable(qp))
+		return;
+
+	switch (header->opcode) {
 	case TBV_SEND ... TBV_FETCH_ADD:
 		if (!tbv_qp_expects(qp, packet) ||
 		    tbv_qp_reliable(qp) == !!(header->flags & TBV_UNRELIABLE)) {
@@ -356,6 +361,9 @@ static unsigned int tbv_path_receive(struct tbv_path *path)
 	struct sk_buff *skb;
 	unsigned int size;
 
+	/* Its packets can overtake the greeting. Only this work changes the flag. */
+	if (tbv_path_way(path) == TBV_BULK && !path->dev->heard)
+		return 0;
 	if (!test_bit(TBV_READABLE, &path->events) ||
 	    !test_and_clear_bit(TBV_READABLE, &path->events))
 		return 0;

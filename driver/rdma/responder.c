@@ -225,24 +225,32 @@ static void tbv_hear_reliable(struct tbv_qp *qp, struct tbv_packet *packet)
 	}
 }
 
-/* A message that cannot be placed is dropped. It is acknowledged too, which frees its memory. */
+/*
+ * A message that cannot be placed is dropped. It is acknowledged too, which frees its memory.
+ * Unlike on InfiniBand, refused access ends the queue pair, so that keys cannot be guessed.
+ */
 static void tbv_hear_unreliable(struct tbv_qp *qp, struct tbv_packet *packet)
 {
 	const struct tbv_header *header = &packet->header;
 	u32 number = le32_to_cpu(header->number), offset = le32_to_cpu(header->offset);
 	struct tbv_responder *resp = &qp->resp;
+	enum tbv_code code;
 
 	if (!offset) {
 		resp->number = number;
 		resp->offset = 0;
 		resp->deaf = false;
 	}
-	if (!resp->deaf && !tbv_hear_next(qp, packet))
+	code = resp->deaf ? TBV_SEQUENCE : tbv_hear_next(qp, packet);
+	if (!code)
 		return;
 
 	resp->deaf = true;
-	if (resp->failure) {
+	if (resp->failure || code == TBV_ACCESS) {
+		qp->dev->counters[TBV_REFUSED_REQUESTS]++;
 		tbv_qp_error(qp);
+		if (!resp->failure)
+			tbv_qp_event(qp, IB_EVENT_QP_ACCESS_ERR);
 		tbv_reply_absent(packet);
 	} else if (offset + le32_to_cpu(header->size) == le32_to_cpu(header->total)) {
 		qp->dev->counters[TBV_DROPPED_MESSAGES]++;
