@@ -5,6 +5,7 @@
  * Load it when that driver is not loaded. It has the file "packets" in
  * thunderbolt_test_verbs in debugfs. Each write() is sent as one packet, and fails with
  * ENOTCONN until both channels are joined. Each read() gives one, or fails with EAGAIN.
+ * The file "bulk" is the same, but sends on the second channel.
  */
 
 #include <linux/debugfs.h>
@@ -54,7 +55,7 @@ static ssize_t tbliar_write(struct file *file, const char __user *buf, size_t si
 		kfree_skb(skb);
 		return -EFAULT;
 	}
-	return tbtrunk_channel_send(liar->channels[0], skb, NULL, 0) ?: size;
+	return tbtrunk_channel_send(liar->channels[debugfs_get_aux_num(file)], skb, NULL, 0) ?: size;
 }
 
 static ssize_t tbliar_read(struct file *file, char __user *buf, size_t size, loff_t *pos)
@@ -108,7 +109,8 @@ static int tbliar_probe(struct auxiliary_device *adev, const struct auxiliary_de
 	}
 
 	liar->dir = debugfs_create_dir(KBUILD_MODNAME, NULL);
-	debugfs_create_file("packets", 0600, liar->dir, liar, &tbliar_fops);
+	debugfs_create_file_aux_num("packets", 0600, liar->dir, liar, 0, &tbliar_fops);
+	debugfs_create_file_aux_num("bulk", 0600, liar->dir, liar, 1, &tbliar_fops);
 	auxiliary_set_drvdata(adev, liar);
 	return 0;
 }

@@ -13,6 +13,7 @@
 /* More than the window of thunderbolt_test_verbs, and less than the driver queues */
 #define LONG	(448 * KiB)
 #define PACKETS	DEBUGFS "/thunderbolt_test_verbs/packets"
+#define BULK	DEBUGFS "/thunderbolt_test_verbs/bulk"
 
 /* As in drivers/infiniband/sw/tbtrunk/wire.h. The model's hosts are little-endian. */
 enum { HELLO = 1, SEND, WRITE, READ, COMPARE_SWAP, FETCH_ADD, ANSWER, REPLY, DATAGRAM };
@@ -165,6 +166,34 @@ TEST(successor_greets_late)
 	out.address += 8;
 	tell(8);
 	greet(2);
+}
+
+/* It is the same device, and its first request overtakes its greeting */
+TEST(request_beats_greeting)
+{
+	struct end *end;
+	long long frames;
+
+	become_liar();
+	end = victim();
+	if (host == HOST_B) {
+		int bulk;
+
+		close(packets);
+		load_liar("thunderbolt_test_verbs");
+		bulk = SYS(open(BULK, O_WRONLY | O_CLOEXEC));
+		draft(end, WRITE, 0, 8);
+		out.payload[0] = 77;
+		WAIT_FOR(write(bulk, &out, HEADER + 8) > 0);
+		/* Host A has sent something since, such as the acknowledgment */
+		frames = shared_counter("rx_frames");
+		WAIT_FOR(shared_counter("rx_frames") > frames);
+		greet(1);
+		CHECK_EQ(hear(REPLY)->code, OK);
+	}
+	host_barrier();
+	if (host == HOST_A)
+		CHECK_EQ(*(uint64_t *)end->mem, 77);
 }
 
 /* An answer that is too long, and an acknowledgment of what was never sent */

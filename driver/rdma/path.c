@@ -2,8 +2,8 @@
 /*
  * RDMA over a shared USB4STREAM trunk: all queue pairs over two channels and a loop
  *
- * Each packet is dealt with as soon as it arrives, so no queue pair can hold up a
- * channel. They take turns to send, a packet at a time, while its queue is short.
+ * After the greeting, each packet is dealt with as it arrives, so no queue pair can hold
+ * up a channel. They take turns to send, a packet at a time, while its queue is short.
  */
 
 #include <linux/delay.h>
