@@ -3,6 +3,8 @@
  * Pools: how a connection begins and ends
  */
 
+#include <sched.h>
+
 #include "lib/trunk.h"
 
 #define POLL_ALL	(POLLIN | POLLOUT | POLLRDHUP)
@@ -308,6 +310,27 @@ TEST(reset_wakes_waiter)
 		trunk_reset(fd);
 	}
 	check_pools_work(fd);
+}
+
+/* No completion is due, and the new session has begun by the time that the waiter runs */
+TEST(reset_overtakes_waiter)
+{
+	struct tbtrunk_completion done;
+
+	trunk_setup();
+	if (host != HOST_A)
+		return;
+
+	open_pool();
+	for (unsigned int i = 0; i < 8; i++) {
+		struct tbtrunk_enter enter = enter_args(NULL, 0, &done, 1);
+		pthread_t helper = when_blocked(SYS_ioctl, reset_now);
+
+		SYS(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){}));
+		CHECK_ERRNO(ioctl(fd, TBTRUNK_IOC_ENTER, &enter), ECANCELED);
+		SYS(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){}));
+		thread_join(helper);
+	}
 }
 
 /* As llama.cpp does when it starts. Each open meets its own counterpart. */

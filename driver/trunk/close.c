@@ -77,13 +77,14 @@ static u64 tbtrunk_moved(struct tbtrunk_session *session)
 static int tbtrunk_wait_delivered(struct tbtrunk_session *session)
 {
 	struct tbtrunk_queue *tx = &session->queues[TBTRUNK_TX];
+	u32 restarts = tbtrunk_session_restarts(session);
 	u64 slots = tbtrunk_tx_flush(tx), moved = 0;
 	DEFINE_WAIT_FUNC(wait, woken_wake_function);
 	unsigned long since = jiffies;
 	int ret;
 
 	add_wait_queue(&tx->wait, &wait);
-	while (!(ret = tbtrunk_session_arrived(session, session->id, slots))) {
+	while (!(ret = tbtrunk_session_arrived(session, restarts, slots))) {
 		u64 now = tbtrunk_moved(session);
 
 		if (now != moved || !tbtrunk_peer_waits(session))

@@ -297,7 +297,7 @@ static int tbtrunk_enter_collect(struct tbtrunk_file *tf, struct tbtrunk_enter *
 	return 0;
 }
 
-static bool tbtrunk_enter_ready(struct tbtrunk_session *session,
+static bool tbtrunk_enter_ready(struct tbtrunk_session *session, u32 restarts,
 				const struct tbtrunk_enter *enter)
 {
 	u32 ready = enter->completed;
@@ -314,10 +314,10 @@ static bool tbtrunk_enter_ready(struct tbtrunk_session *session,
 			return true;
 		ready += tbtrunk_queue_ready(q);
 	}
-	return ready >= enter->min_complete || tbtrunk_session_error(session);
+	return ready >= enter->min_complete || tbtrunk_session_error_of(session, restarts);
 }
 
-static void tbtrunk_enter_spin(struct tbtrunk_session *session,
+static void tbtrunk_enter_spin(struct tbtrunk_session *session, u32 restarts,
 			       const struct tbtrunk_enter *enter, ktime_t deadline)
 {
 	ktime_t end = min(ktime_add_ns(ktime_get(), enter->spin_ns), deadline);
@@ -325,7 +325,7 @@ static void tbtrunk_enter_spin(struct tbtrunk_session *session,
 	for (;;) {
 		tbtrunk_enter_each(session, enter, tbtrunk_queue_poll);
 
-		if (tbtrunk_enter_ready(session, enter) || signal_pending(current) ||
+		if (tbtrunk_enter_ready(session, restarts, enter) || signal_pending(current) ||
 		    ktime_after(ktime_get(), end))
 			return;
 		cond_resched();
@@ -336,6 +336,7 @@ static void tbtrunk_enter_spin(struct tbtrunk_session *session,
 struct tbtrunk_sleeper {
 	struct wait_queue_entry entry;
 	struct tbtrunk_session *session;
+	u32 restarts;
 	const struct tbtrunk_enter *enter;
 };
 
@@ -345,16 +346,20 @@ static int tbtrunk_enter_wake(struct wait_queue_entry *entry, unsigned int mode,
 {
 	struct tbtrunk_sleeper *sleeper = container_of(entry, typeof(*sleeper), entry);
 
-	if (!tbtrunk_enter_ready(sleeper->session, sleeper->enter))
+	if (!tbtrunk_enter_ready(sleeper->session, sleeper->restarts, sleeper->enter))
 		return 0;
 	return autoremove_wake_function(entry, mode, flags, key);
 }
 
 /* Returns %0 if it may be worth collecting, %-ETIME or %-ERESTARTSYS */
-static int tbtrunk_enter_sleep(struct tbtrunk_session *session,
+static int tbtrunk_enter_sleep(struct tbtrunk_session *session, u32 restarts,
 			       const struct tbtrunk_enter *enter, ktime_t deadline)
 {
-	struct tbtrunk_sleeper sleeper = { .session = session, .enter = enter };
+	struct tbtrunk_sleeper sleeper = {
+		.session = session,
+		.restarts = restarts,
+		.enter = enter,
+	};
 	wait_queue_head_t *wait = &session->owner.wait;
 	int ret = 0;
 
@@ -366,7 +371,7 @@ static int tbtrunk_enter_sleep(struct tbtrunk_session *session,
 	init_wait_func(&sleeper.entry, tbtrunk_enter_wake);
 	prepare_to_wait(wait, &sleeper.entry, TASK_INTERRUPTIBLE);
 
-	if (tbtrunk_enter_ready(session, enter))
+	if (tbtrunk_enter_ready(session, restarts, enter))
 		ret = 0;
 	else if (signal_pending(current))
 		ret = -ERESTARTSYS;
@@ -380,7 +385,7 @@ static int tbtrunk_enter_sleep(struct tbtrunk_session *session,
 	return ret;
 }
 
-static int tbtrunk_enter_wait(struct tbtrunk_file *tf, struct tbtrunk_enter *enter,
+static int tbtrunk_enter_wait(struct tbtrunk_file *tf, u32 restarts, struct tbtrunk_enter *enter,
 			      struct tbtrunk_enter __user *uenter)
 {
 	ktime_t deadline = tbtrunk_deadline(enter->deadline_ns);
@@ -388,10 +393,10 @@ static int tbtrunk_enter_wait(struct tbtrunk_file *tf, struct tbtrunk_enter *ent
 	int ret, woken = 0;
 
 	if (enter->spin_ns)
-		tbtrunk_enter_spin(session, enter, deadline);
+		tbtrunk_enter_spin(session, restarts, enter, deadline);
 
 	for (;;) {
-		int error = tbtrunk_session_error(session);
+		int error = tbtrunk_session_error_of(session, restarts);
 
 		ret = tbtrunk_enter_collect(tf, enter, uenter);
 		if (ret || enter->completed >= enter->min_complete)
@@ -400,7 +405,7 @@ static int tbtrunk_enter_wait(struct tbtrunk_file *tf, struct tbtrunk_enter *ent
 			return error ?: woken;
 
 		tbtrunk_enter_each(session, enter, tbtrunk_queue_arm);
-		woken = tbtrunk_enter_sleep(session, enter, deadline);
+		woken = tbtrunk_enter_sleep(session, restarts, enter, deadline);
 	}
 }
 
@@ -408,6 +413,7 @@ static int tbtrunk_ioctl_enter(struct tbtrunk_file *tf, union tbtrunk_arg *arg,
 			       void __user *uarg)
 {
 	u32 both = TBTRUNK_ENTER_NO_SENDS | TBTRUNK_ENTER_NO_RECVS;
+	u32 restarts = tbtrunk_session_restarts(tf->session);
 	struct tbtrunk_enter __user *uenter = uarg;
 	struct tbtrunk_enter *enter = &arg->enter;
 	int ret;
@@ -436,7 +442,7 @@ static int tbtrunk_ioctl_enter(struct tbtrunk_file *tf, union tbtrunk_arg *arg,
 	if (ret)
 		tbtrunk_enter_collect(tf, enter, uenter);
 	else
-		ret = tbtrunk_enter_wait(tf, enter, uenter);
+		ret = tbtrunk_enter_wait(tf, restarts, enter, uenter);
 
 	if (enter->spin_ns)
 		tbtrunk_enter_each(tf->session, enter, tbtrunk_queue_arm_later);

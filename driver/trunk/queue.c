@@ -435,6 +435,7 @@ void tbtrunk_queue_end(struct tbtrunk_queue *q, int error)
 void tbtrunk_queue_restart(struct tbtrunk_queue *q)
 {
 	guard(spinlock_bh)(&q->lock);
+	WRITE_ONCE(q->restarts, q->restarts + 1);
 	q->error = 0;
 	q->queued = 0;
 	q->posted = 0;

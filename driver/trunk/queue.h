@@ -204,6 +204,7 @@ struct tbtrunk_owner {
  * @lock: Protects the fields below and the rings. Taken in softirqs.
  * @running: The queue owns the rings of its legs
  * @error: The session has ended with this
+ * @restarts: Times that its counts have started afresh. Also read without @lock.
  * @fault: Why the queue stopped itself
  * @faulty: The leg on which it saw that
  * @head: Requests accepted
@@ -241,6 +242,7 @@ struct tbtrunk_queue {
 	spinlock_t lock; /* See above */
 	bool running;
 	int error;
+	u32 restarts;
 	enum tbtrunk_cause fault;
 	unsigned int faulty;
 	u32 head, next, tail;

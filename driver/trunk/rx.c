@@ -439,7 +439,6 @@ void tbtrunk_rx_rewind(struct tbtrunk_queue *q)
 		.proved = proved,
 		.base = proved.slot,
 		.told_received = proved.slot - proved.padding,
-		.news.ack = proved.slot - proved.padding,
 	};
 	q->posted = proved.slot;
 	WRITE_ONCE(q->next, q->tail);

@@ -108,7 +108,6 @@ void tbtrunk_session_end(struct tbtrunk_session *session, int error)
 /* Starts a new session in the place of one that has ended, with the same pools */
 void tbtrunk_session_restart(struct tbtrunk_session *session)
 {
-	/* Those who wait for the old one must not look at the new one's counts */
 	WRITE_ONCE(session->id, get_random_u32_above(0));
 	WRITE_ONCE(session->error, 0);
 	tbtrunk_queue_restart(&session->queues[TBTRUNK_TX]);
@@ -149,13 +148,13 @@ int tbtrunk_session_send_error(struct tbtrunk_session *session)
 	return error;
 }
 
-/* Returns 1 once @slots of session @id have arrived, or a negative errno if they never will */
-int tbtrunk_session_arrived(struct tbtrunk_session *session, u32 id, u64 slots)
+/* Returns 1 once @slots have arrived, or a negative errno if they never will */
+int tbtrunk_session_arrived(struct tbtrunk_session *session, u32 restarts, u64 slots)
 {
 	int error = tbtrunk_session_send_error(session);
 	bool arrived = tbtrunk_tx_arrived(&session->queues[TBTRUNK_TX], slots);
 
-	if (READ_ONCE(session->id) != id)
+	if (tbtrunk_session_restarts(session) != restarts)
 		return -ECANCELED;
 	return arrived ? 1 : error;
 }
@@ -164,12 +163,12 @@ int tbtrunk_session_arrived(struct tbtrunk_session *session, u32 id, u64 slots)
 int tbtrunk_session_flush(struct tbtrunk_session *session, ktime_t timeout)
 {
 	struct tbtrunk_queue *tx = &session->queues[TBTRUNK_TX];
-	u32 id = READ_ONCE(session->id);
+	u32 restarts = tbtrunk_session_restarts(session);
 	u64 slots = tbtrunk_tx_flush(tx);
 	int ret, done;
 
 	ret = wait_event_interruptible_hrtimeout(tx->wait,
-						 (done = tbtrunk_session_arrived(session, id,
+						 (done = tbtrunk_session_arrived(session, restarts,
 										 slots)), timeout);
 	return ret ?: min(done, 0);
 }

@@ -113,6 +113,20 @@ static inline int tbtrunk_session_error(const struct tbtrunk_session *session)
 	return smp_load_acquire(&session->error);
 }
 
+/* A restart clears the error, so whoever waits notes this first */
+static inline u32 tbtrunk_session_restarts(const struct tbtrunk_session *session)
+{
+	return READ_ONCE(session->queues[TBTRUNK_TX].restarts);
+}
+
+/* The error of the session that came after that many @restarts, or %0 if it still runs */
+static inline int tbtrunk_session_error_of(const struct tbtrunk_session *session, u32 restarts)
+{
+	int error = tbtrunk_session_error(session);
+
+	return tbtrunk_session_restarts(session) == restarts ? error : -ECANCELED;
+}
+
 /* Whether it has been connected, or has ended without that */
 static inline bool tbtrunk_session_met(const struct tbtrunk_session *session)
 {
@@ -135,7 +149,7 @@ void tbtrunk_session_restart(struct tbtrunk_session *session);
 int tbtrunk_session_set_mode(struct tbtrunk_session *session, enum tbtrunk_mode mode);
 void tbtrunk_session_stop_reading(struct tbtrunk_session *session);
 int tbtrunk_session_send_error(struct tbtrunk_session *session);
-int tbtrunk_session_arrived(struct tbtrunk_session *session, u32 id, u64 slots);
+int tbtrunk_session_arrived(struct tbtrunk_session *session, u32 restarts, u64 slots);
 int tbtrunk_session_flush(struct tbtrunk_session *session, ktime_t timeout);
 
 #endif
