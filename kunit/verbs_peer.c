@@ -55,7 +55,8 @@ static ssize_t tbliar_write(struct file *file, const char __user *buf, size_t si
 		kfree_skb(skb);
 		return -EFAULT;
 	}
-	return tbtrunk_channel_send(liar->channels[debugfs_get_aux_num(file)], skb, NULL, 0) ?: size;
+	return tbtrunk_channel_send(liar->channels[debugfs_get_aux_num(file)], skb, NULL, 0) ?:
+	       size;
 }
 
 static ssize_t tbliar_read(struct file *file, char __user *buf, size_t size, loff_t *pos)
