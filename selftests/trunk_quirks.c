@@ -31,22 +31,42 @@ static void arm_on_a(const char *fault)
 	host_barrier();
 }
 
-/* The first test of a failed rail fails too, so the second has to restart its ring */
-TEST(hung_ring_recovers, .model = true, .seconds = 120)
+/*
+ * The first test of a failed rail fails too, so the second has to restart its ring.
+ * Returns false if none was restarted, as when the connection began twice and lost both probes.
+ */
+static bool ring_hangs_and_recovers(void)
 {
-	begin();
-	model("expect stuck-teardown stopped-ring");
+	unsigned int rails;
+	bool hung;
+
 	trunk_setup(.rails = 4);
 	arm_on_a("restart-hang count=0");
 	arm_on_a("lose controller=0 ring=1 pdf=4 count=2");
 
 	fd = trunk_open(TRUNK, O_RDWR);
 	check_pools_work(fd);
-	CHECK_EQ(trunk_info(fd).rails, 3);
+	rails = trunk_info(fd).rails;
 	WAIT_FOR(trunk_info(fd).rails == 4);
 	check_pools_work(fd);
-	if (host == HOST_A)
-		CHECK_GE(model_counter("fault0.fired"), 1);
+
+	hung = host == HOST_A && model_counter("fault0.fired");
+	hung |= host_exchange(hung);
+	if (hung)
+		CHECK_EQ(rails, 3);
+	return hung;
+}
+
+TEST(hung_ring_recovers, .model = true, .seconds = 120)
+{
+	begin();
+	model("expect stuck-teardown stopped-ring");
+	while (!ring_hangs_and_recovers()) {
+		close(fd);
+		model("clear");
+		host_barrier();
+		trunk_drop();
+	}
 }
 
 /* Each connection and each use of a plain stream starts on an interface that was reset */
