@@ -161,6 +161,31 @@ TEST(disabled_while_starting, .model = true, .seconds = 300)
 	check_net_works();
 }
 
+static bool all_lanes_and_no_failure(void)
+{
+	CHECK_EQ(rails_in(TRUNK, "failed"), 0);
+	return rails_in(TRUNK, "shared") == 4;
+}
+
+/* Host B falls behind at one step after another, for longer than a probe may take */
+TEST(peer_is_slow_to_start, .model = true, .seconds = 300)
+{
+	need_cables(2);
+	shared_setup(.rails = 4);
+	defer_shell("usb4-model clear");
+	for (unsigned int i = 0; i < 6; i++) {
+		trunk_set(TRUNK, "enable", "0");
+		host_barrier();
+		model("clear");
+		if (host == HOST_B)
+			model("fault ctl-delay dir=rx controller=1 after=%u ms=1600", i);
+		host_barrier();
+		trunk_set(TRUNK, "enable", "1");
+		WAIT_FOR(all_lanes_and_no_failure());
+		host_barrier();
+	}
+}
+
 /* No offer of the peer comes, so only a time limit can end the wait for its lanes */
 TEST(disabled_while_peer_is_silent, .model = true)
 {

@@ -58,7 +58,8 @@ struct tbtrunk_place {
  * struct tbtrunk_trial - One host's side of the test of a rail. trial.c writes this.
  * @round: Tells it from the one before
  * @step: How far it has got
- * @since: When the rings were started
+ * @since: When the rings were started, or what it waits for last changed
+ * @probing: Both hosts have sent their probes, and it waits for those
  * @hung: It has failed with its probes still in the TX ring
  * @dead: Its lane is being given up because it carries nothing
  */
@@ -66,6 +67,7 @@ struct tbtrunk_trial {
 	u8 round;
 	u8 step;
 	unsigned long since;
+	bool probing;
 	bool hung;
 	bool dead;
 };

@@ -76,6 +76,18 @@ static int tbtrunk_trial_advance(struct tbtrunk_rail *rail, u8 peer_step,
 	       0 : -EINPROGRESS;
 }
 
+/* A peer that is slow gets longer than a rail, since it would go on to send to stopped rings */
+static bool tbtrunk_trial_overdue(struct tbtrunk_trial *trial, const struct tbtrunk_trial *peer)
+{
+	bool probing = trial->step == TBTRUNK_TRIAL_SENT && peer->step >= TBTRUNK_TRIAL_SENT;
+
+	if (probing != trial->probing)
+		trial->since = jiffies;
+	trial->probing = probing;
+	return time_after(peer->since,
+			  trial->since + (probing ? TBTRUNK_GRANT_TIMEOUT : TBTRUNK_PEER_TIMEOUT));
+}
+
 static bool tbtrunk_trial_due(const struct tbtrunk_rail *rail, bool urgent)
 {
 	if (tbtrunk_rail_on_trial(rail) || rail->place.duty == TBTRUNK_DUTY_BARRED)
@@ -130,8 +142,7 @@ void tbtrunk_trial_update(struct tbtrunk_rail *rail, const struct tbtrunk_trial 
 			return;
 	}
 
-	if (ret == -EINPROGRESS &&
-	    (!rail->use || !time_after(peer->since, trial->since + TBTRUNK_GRANT_TIMEOUT)))
+	if (ret == -EINPROGRESS && (!rail->use || !tbtrunk_trial_overdue(trial, peer)))
 		return;
 
 	trial->hung = trial->step == TBTRUNK_TRIAL_SENT && !tbtrunk_rail_flushed(rail);
