@@ -77,14 +77,19 @@ static int tbtrunk_carrier_napi(struct napi_struct *napi, int budget)
 }
 
 /* What has arrived is taken in first, so that this host's own delay is not held against a lane */
+static void tbtrunk_carrier_catch_up(struct tbtrunk_carrier *carrier)
+{
+	tbtrunk_carrier_receive(carrier, NAPI_POLL_WEIGHT);
+	tbtrunk_mux_tick(&carrier->mux);
+	tbtrunk_carrier_flush(carrier);
+}
+
 static void tbtrunk_carrier_tick(struct timer_list *timer)
 {
 	struct tbtrunk_carrier *carrier = timer_container_of(carrier, timer, timer);
 
 	guard(spinlock)(&carrier->lock);
-	tbtrunk_carrier_receive(carrier, NAPI_POLL_WEIGHT);
-	tbtrunk_mux_tick(&carrier->mux);
-	tbtrunk_carrier_flush(carrier);
+	tbtrunk_carrier_catch_up(carrier);
 }
 
 /* Makes a lane of rings that run and are empty. It receives at once. */
@@ -108,12 +113,14 @@ void tbtrunk_carrier_set_sending(struct tbtrunk_rings *rings, bool sending)
 	tbtrunk_carrier_flush(carrier);
 }
 
+/* This comes before each offer, so an offer proves that the lanes have had their answers */
 struct tbtrunk_lane_view tbtrunk_carrier_look(struct tbtrunk_rings *rings)
 {
+	struct tbtrunk_carrier *carrier = tbtrunk_rings_carrier(rings);
 	const struct tbtrunk_lane *lane = &rings->lane;
 
-	guard(spinlock_bh)(&tbtrunk_rings_carrier(rings)->lock);
-	tbtrunk_rings_reap(rings);
+	guard(spinlock_bh)(&carrier->lock);
+	tbtrunk_carrier_catch_up(carrier);
 	return (struct tbtrunk_lane_view) {
 		.tally.frames = { rings->frames[TBTRUNK_TX], rings->frames[TBTRUNK_RX] },
 		.tally.errors = rings->faults,

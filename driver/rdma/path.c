@@ -14,9 +14,10 @@
 
 /* Pieces that a channel has under way: 4 MiB, which lasts 0.8 ms at 40 Gb/s */
 #define TBV_WINDOW	1024
-/* The work lets others run after this many packets, or after receiving this many bytes */
+/* The work lets others run after this many packets, received bytes or jiffies */
 #define TBV_BUDGET	64
 #define TBV_BUDGET_SIZE	SZ_512K
+#define TBV_BUDGET_TIME	2
 
 /* The events of a path */
 enum {
@@ -388,6 +389,7 @@ static unsigned int tbv_path_receive(struct tbv_path *path)
 static void tbv_work(struct work_struct *work)
 {
 	struct tbv_dev *dev = container_of(work, typeof(*dev), work);
+	unsigned long end = jiffies + TBV_BUDGET_TIME;
 	int budget = TBV_BUDGET_SIZE, before;
 	enum tbv_way way;
 
@@ -395,8 +397,8 @@ static void tbv_work(struct work_struct *work)
 		before = budget;
 		for (way = 0; way < TBV_NR_WAYS; way++)
 			budget -= tbv_path_receive(&dev->paths[way]);
-	} while (budget > 0 && budget != before);
-	if (budget <= 0)
+	} while (budget > 0 && budget != before && time_before(jiffies, end));
+	if (budget != before)
 		tbv_schedule(dev);
 
 	guard(spinlock)(&dev->lock);
