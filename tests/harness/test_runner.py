@@ -93,15 +93,13 @@ class Runner(Checkout):
 
     def test_every_outcome_is_counted(self):
         write(self.root, {"tests/product/test_mixed.py": """
-import unittest, pytest, signal
+import unittest
 class A(unittest.TestCase):
     def test_pass(self): pass
     def test_skip(self): self.skipTest("why")
     def test_fail(self): self.fail("the reason")
     def test_subtest(self):
         with self.subTest(1): self.fail()
-    @pytest.mark.timeout(1)
-    def test_hang(self): signal.pause()
 class B(unittest.TestCase):
     @classmethod
     def setUpClass(cls): raise OSError
@@ -114,11 +112,23 @@ def test_teardown(untidy): pass
 def test_pass(): pass
 """})
         summary = self.command("test", "unit", status=1).splitlines()[-60:]
-        self.assertEqual(summary[-1], "2 passed, 5 failed, 1 skipped")
+        self.assertEqual(summary[-1], "2 passed, 4 failed, 1 skipped")
         for pattern in (r"\d s  unit/mixed", "harness: 1 passed, 1 failed",
                         "unit/mixed: A::test_fail: .*the reason",
-                        "FAILED: unit/mixed: A::test_hang"):
+                        "FAILED: unit/mixed: A::test_fail"):
             self.assertRegex("\n".join(summary), pattern)
+
+    def test_a_hang_fails_and_the_rest_still_runs(self):
+        # An alarm that comes outside the function would end pytest itself.
+        write(self.root, {"tests/product/test_a.py": """
+import pytest, signal
+@pytest.mark.timeout(1, func_only=True)
+def test_hang(): signal.pause()
+def test_pass(): pass
+"""})
+        summary = self.command("test", status=1).splitlines()
+        self.assertEqual(summary[-2:], ["FAILED: unit/a: test_hang",
+                                        "1 passed, 1 failed, 0 skipped"])
 
     def test_a_file_that_cannot_be_read_fails(self):
         write(self.root, {"tests/product/test_broken.py": "import absent\n"})
