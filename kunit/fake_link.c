@@ -40,6 +40,7 @@ static void fake_joined(void *data, bool up)
 	struct fake_end *end = data;
 
 	end->up = up;
+	end->breaks += !up;
 	end->sent = 0;
 	end->taken = 0;
 }
@@ -140,6 +141,7 @@ static void fake_take(struct fake_link *link, struct fake_end *end)
 		unsigned int size;
 
 		KUNIT_ASSERT_NOT_ERR_OR_NULL(link->test, skb);
+		KUNIT_ASSERT_EQ(link->test, tbtrunk_message_breaks(skb), end->breaks);
 		size = skb->len;
 		KUNIT_ASSERT_LE(link->test, size, TBTRUNK_MAX_MESSAGE);
 		KUNIT_ASSERT_EQ(link->test, skb_copy_bits(skb, 0, copy, size), 0);

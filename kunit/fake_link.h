@@ -48,6 +48,7 @@ struct fake_wire {
  * struct fake_end - The user of one end of a channel
  * @channel: The channel, or %NULL
  * @up: It is joined
+ * @breaks: Times that it has stopped being so
  * @readable: It has said that a message can be taken
  * @queued: Bytes that have not left its queue
  * @sent: Messages that were sent
@@ -58,6 +59,7 @@ struct fake_wire {
 struct fake_end {
 	struct tbtrunk_channel *channel;
 	bool up;
+	u32 breaks;
 	bool readable;
 	unsigned int queued;
 	u32 sent;

@@ -191,6 +191,7 @@ static void fuzz_round(void)
 {
 	trunk_set(FUZZED, "shared", "1");
 	trunk_set(FUZZED, "enable", "1");
+	trunk_wait_rails(FUZZED, 1);
 	WAIT_FOR(rails_in(FUZZED, "shared"));
 	frame.ifindex = if_nametoindex(FUZZED_NET);
 

@@ -56,6 +56,7 @@ static void tbtrunk_channel_set_joined(struct tbtrunk_channel *channel, bool joi
 	if (joined == channel->joined)
 		return;
 	channel->joined = joined;
+	channel->breaks += !joined;
 	channel->ops->link(channel->data, joined);
 }
 
@@ -551,6 +552,7 @@ struct sk_buff *tbtrunk_channel_take(struct tbtrunk_channel *channel, struct nap
 	skb->len += bytes;
 	skb->data_len = bytes;
 	skb->truesize += frags * PAGE_SIZE;
+	*(u32 *)skb->cb = channel->breaks;
 
 	if (channel->taken + channel->window - channel->granted >= channel->window / 4)
 		tbtrunk_channel_grant(channel);

@@ -80,6 +80,7 @@ struct tbtrunk_held {
  * @peer_epoch: Names the other end, or is %0
  * @joined: The other end has heard of this one
  * @grant: Tells the other end all that and @granted
+ * @breaks: Times that it has stopped being joined
  * @heard: The frame that had the other end's latest grant. The multiplexer writes this.
  * @turn: In the turns of @agenda
  * @queue: Messages of which some piece has never been sent
@@ -104,6 +105,7 @@ struct tbtrunk_channel {
 	u32 peer_epoch;
 	bool joined;
 	struct tbtrunk_item grant;
+	u32 breaks;
 	u64 heard;
 
 	struct list_head turn;

@@ -68,6 +68,7 @@ enum tbv_way {
  * @moved: When it last took a packet, in jiffies
  * @queued: Bytes that have not left its queue. The carrier writes this and the rest.
  * @joined: Its channel is
+ * @breaks: Times that it has stopped being so
  * @events: What the work has to look at
  */
 struct tbv_path {
@@ -77,6 +78,7 @@ struct tbv_path {
 	unsigned long moved;
 	atomic_t queued;
 	bool joined;
+	u32 breaks;
 	unsigned long events;
 };
 

@@ -65,6 +65,7 @@ static void tbv_path_link(void *data, bool up)
 	struct tbv_path *path = data;
 
 	WRITE_ONCE(path->joined, up);
+	WRITE_ONCE(path->breaks, path->breaks + !up);
 	/* Whoever sees the break must not take the channel for joined, and greet in vain */
 	smp_mb__before_atomic();
 	if (!up)
@@ -339,6 +340,9 @@ static void tbv_hear(struct tbv_path *path, const struct sk_buff *skb)
 	guard(spinlock)(&dev->lock);
 	/* The channel may have been joined anew just before this came */
 	tbv_look_at_link(dev);
+	/* Or just after, and an old greeting must not count for the new channel */
+	if (path->channel && tbtrunk_message_breaks(skb) != READ_ONCE(path->breaks))
+		return;
 	if (skb_headlen(skb) < sizeof(packet.header)) {
 		dev->counters[TBV_MALFORMED_PACKETS]++;
 		return;

@@ -11,11 +11,11 @@
 
 #include <linux/auxiliary_bus.h>
 #include <linux/mm.h>
+#include <linux/skbuff.h>
 #include <linux/uuid.h>
 
 struct napi_struct;
 struct net_device;
-struct sk_buff;
 struct tbtrunk_carrier;
 struct tbtrunk_channel;
 
@@ -130,6 +130,15 @@ struct tbtrunk_channel_ops {
 	void (*sent)(void *data, unsigned int bytes);
 	void (*link)(void *data, bool up);
 };
+
+/*
+ * How often the channel's link had gone down when @skb was taken. A user that counts this
+ * itself can tell that a message belongs to a link that has gone since.
+ */
+static inline u32 tbtrunk_message_breaks(const struct sk_buff *skb)
+{
+	return *(const u32 *)skb->cb;
+}
 
 /**
  * struct tbtrunk_carrier_stats - What a carrier has done for all its channels
