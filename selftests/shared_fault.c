@@ -186,6 +186,24 @@ TEST(peer_is_slow_to_start, .model = true, .seconds = 300)
 	}
 }
 
+/* A flood can keep a host from making offers for longer than they last, while its lanes work */
+TEST(lanes_outlast_offers, .model = true, .seconds = 120)
+{
+	struct flow *flow = begin();
+	long long paths = model_counter("paths.enabled");
+
+	host_barrier();
+	if (host == HOST_A) {
+		/* Each of the two cables has an offer a second */
+		model("fault ctl-lose dir=rx count=0");
+		WAIT_FOR(all_lanes_and_no_failure() && model_counter("fault0.fired") >= 2 * 11);
+		model("clear");
+	}
+	end(flow);
+	CHECK_EQ(model_counter("paths.enabled"), paths);
+	CHECK_EQ(rails_in(TRUNK, "shared"), 4);
+}
+
 /* No offer of the peer comes, so only a time limit can end the wait for its lanes */
 TEST(disabled_while_peer_is_silent, .model = true)
 {

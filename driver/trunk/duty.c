@@ -94,6 +94,18 @@ int tbtrunk_duty_update(struct tbtrunk_rail *rail, const struct tbtrunk_trial *p
 	return time_after(jiffies, trial->since + TBTRUNK_PEER_TIMEOUT) ? -EIO : -EINPROGRESS;
 }
 
+/* Whether the rail is a lane that is to stay, and on which the peer has lately answered */
+bool tbtrunk_duty_answers(const struct tbtrunk_rail *rail)
+{
+	unsigned long moved;
+
+	if (rail->trial.step != TBTRUNK_TRIAL_CARRY)
+		return false;
+
+	moved = tbtrunk_carrier_look(rail->gear).moved;
+	return time_before(jiffies, moved + TBTRUNK_PEER_TIMEOUT);
+}
+
 struct tbtrunk_tally tbtrunk_duty_tally(const struct tbtrunk_rail *rail)
 {
 	return tbtrunk_carrier_look(rail->gear).tally;

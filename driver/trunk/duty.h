@@ -25,6 +25,7 @@ bool tbtrunk_duty_equip(struct tbtrunk_rail *rail, struct tbtrunk_carrier *carri
 void tbtrunk_duty_discharge(struct tbtrunk_rail *rail);
 void tbtrunk_duty_begin(struct tbtrunk_rail *rail);
 int tbtrunk_duty_update(struct tbtrunk_rail *rail, const struct tbtrunk_trial *peer);
+bool tbtrunk_duty_answers(const struct tbtrunk_rail *rail);
 bool tbtrunk_duty_end(struct tbtrunk_rail *rail, bool quiet);
 
 #endif

@@ -8,6 +8,7 @@
  */
 
 #include "cable.h"
+#include "duty.h"
 #include "timeouts.h"
 
 void tbtrunk_cables_init(struct tbtrunk_cables *cables, const struct tbtrunk_config *config,
@@ -191,6 +192,18 @@ static void tbtrunk_cable_read_properties(struct tbtrunk_cable *cable)
 	}
 }
 
+/* A flood can keep the peer's offers back, or this host from reading them */
+static bool tbtrunk_cable_answers(const struct tbtrunk_cable *cable)
+{
+	unsigned int i;
+
+	for (i = 0; IS_ENABLED(CONFIG_USB4_STREAM_SHARED) && i < cable->nr_rails; i++) {
+		if (tbtrunk_duty_answers(cable->rails[i]))
+			return true;
+	}
+	return false;
+}
+
 static void tbtrunk_cable_refresh(struct tbtrunk_cables *cables, struct tbtrunk_cable *cable)
 {
 	struct tb_xdomain *xd = tbtrunk_cable_xd(cable);
@@ -207,7 +220,7 @@ static void tbtrunk_cable_refresh(struct tbtrunk_cables *cables, struct tbtrunk_
 	/* A connection decides for itself how long its peer may be silent */
 	if (xd->is_unplugged || remote->msg.offer.flags & TBTRUNK_OFFER_GONE ||
 	    (time_after(jiffies, remote->heard + TBTRUNK_OFFER_LIFE) &&
-	     !tbtrunk_cable_in_use(cable)))
+	     !tbtrunk_cable_in_use(cable) && !tbtrunk_cable_answers(cable)))
 		remote->valid = false;
 
 	if (cables->bond.peer_id && tbtrunk_cable_offered(cable) == cables->bond.peer_id &&

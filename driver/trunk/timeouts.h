@@ -27,7 +27,7 @@
 
 /* A running connection looks at its cables this often if no offer makes it */
 #define TBTRUNK_REPLAN		(TBTRUNK_IDLE_TICK / 2)
-/* An offer that is not repeated lapses */
+/* An offer that is not repeated lapses, unless its cable is seen to work */
 #define TBTRUNK_OFFER_LIFE	(8 * HZ)
 /* Connections are held back this long for a cable that is about to match */
 #define TBTRUNK_CABLE_GRACE	HZ
