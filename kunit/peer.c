@@ -11,6 +11,8 @@
  *                   int, and then records that its carrier sends as one frame.
  * CABLE/request     Each write() is sent as one XDomain request.
  * CABLE/response    The same for a response, which is what trunks send.
+ * CABLE/reply       Each read() sends a request that only a test answers, and
+ *                   gives the reply.
  * CABLE/properties  read() gives this host's property block. What is written
  *                   takes its place on that cable until the file is closed.
  * CABLE/max_tunnels What the connection manager is said to allow, or 0.
@@ -29,6 +31,7 @@
 #define TBPEER_MAX_BLOCK	SZ_4K
 /* The core rebuilds a block whose generation is behind, so keep this far ahead */
 #define TBPEER_LEAD		256
+#define TBPEER_REPLY_MS		20000
 
 /**
  * struct tbpeer_rule - Which messages to change, and how
@@ -218,6 +221,31 @@ static const struct file_operations tbpeer_packet_fops = {
 	.write = tbpeer_packet_write,
 };
 
+/* The protocol of the request is a UUID of zeros, which follows the route and the length */
+static ssize_t tbpeer_reply_read(struct file *file, char __user *buf, size_t size, loff_t *pos)
+{
+	struct tbpeer_cable *cable = file->private_data;
+	struct tb_xdomain *xd = tb_service_parent(cable->svc);
+	u32 request[8] = { upper_32_bits(xd->route), lower_32_bits(xd->route), 5 };
+	u32 reply[ARRAY_SIZE(request)] = {};
+	int ret;
+
+	if (size != sizeof(reply))
+		return -EINVAL;
+
+	ret = tb_xdomain_request(xd, request, sizeof(request), TB_CFG_PKG_XDOMAIN_REQ, reply,
+				 sizeof(reply), TB_CFG_PKG_XDOMAIN_RESP, TBPEER_REPLY_MS);
+	if (ret)
+		return ret;
+	return copy_to_user(buf, reply, size) ? -EFAULT : size;
+}
+
+static const struct file_operations tbpeer_reply_fops = {
+	.owner = THIS_MODULE,
+	.open = simple_open,
+	.read = tbpeer_reply_read,
+};
+
 /* This module must load before the carrier's, so it cannot call that */
 static int tbpeer_send_frame(struct tbtrunk_carrier *carrier, const void *records, size_t size)
 {
@@ -365,6 +393,7 @@ static int tbpeer_probe(struct tb_service *svc)
 				    TB_CFG_PKG_XDOMAIN_REQ, &tbpeer_packet_fops);
 	debugfs_create_file_aux_num("response", 0200, cable->dir, cable,
 				    TB_CFG_PKG_XDOMAIN_RESP, &tbpeer_packet_fops);
+	debugfs_create_file("reply", 0400, cable->dir, cable, &tbpeer_reply_fops);
 	debugfs_create_file("properties", 0600, cable->dir, cable, &tbpeer_properties_fops);
 	debugfs_create_u8("max_tunnels", 0600, cable->dir, &tb_service_parent(svc)->max_tunnels);
 	tb_service_set_drvdata(svc, cable);

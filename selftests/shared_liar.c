@@ -191,6 +191,8 @@ static void fuzz_round(void)
 {
 	trunk_set(FUZZED, "shared", "1");
 	trunk_set(FUZZED, "enable", "1");
+	/* Adding the devices takes long on a host that other fuzzers keep busy */
+	host_barrier();
 	trunk_wait_rails(FUZZED, 1);
 	WAIT_FOR(rails_in(FUZZED, "shared"));
 	frame.ifindex = if_nametoindex(FUZZED_NET);

@@ -397,3 +397,39 @@ TEST(early_hang, .model = true, .seconds = 300)
 	host_barrier();
 	check_bystander();
 }
+
+static void tell_once_asked(void)
+{
+	WAIT_FOR(strstr(file_read("/proc/self/stack"), "tb_cfg_request_sync"));
+	tell_peer();
+}
+
+/* The replies arrive together, so the later ones find the request still on its queue */
+TEST(answered_twice, .model = true)
+{
+	struct packet reply = { .length = WORD_TYPE + 1 };
+	const char *cable;
+	pthread_t thread;
+	int fd;
+
+	trunk_drop();
+	liar_load();
+	WAIT_FOR(cable_count());
+	cable = cable_shared(0);
+	WAIT_FOR(file_exists(LIAR_DIR "/%s", cable));
+
+	if (host == HOST_A) {
+		fd = SYS(open(format(LIAR_DIR "/%s/reply", cable), O_RDONLY | O_CLOEXEC));
+		thread = thread_start(tell_once_asked);
+		SYS(read(fd, reply.words, 4 * reply.length));
+		CHECK_EQ(reply.words[WORD_TYPE], 1);
+		thread_join(thread);
+		return;
+	}
+
+	defer_shell("usb4-model clear");
+	host_recv();
+	model("fault ctl-delay dir=tx ms=1000");
+	while (reply.words[WORD_TYPE]++ < 8)
+		packet_send(&reply, cable);
+}
