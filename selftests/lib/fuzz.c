@@ -6,7 +6,8 @@
 #include "fuzz.h"
 #include "link.h"
 
-#define ROUND_SECONDS	180
+/* Four fuzzers can share one emulated CPU of a busy machine */
+#define ROUND_SECONDS	600
 
 static uint64_t own_state, shared_state;
 static unsigned int rounds_done;

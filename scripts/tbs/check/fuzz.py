@@ -19,7 +19,7 @@ PROGRAMS = {"messages": "fuzz_peer", "ioctls": "fuzz_ioctl",
             "frames": "shared_liar", "properties": "fuzz_peer"}
 MAX_MINUTES = 7 * 24 * 60
 # For booting, the last round and the final checks.
-SPARE_SECONDS = 900
+SPARE_SECONDS = 1800
 PROGRESS_SECONDS = 60
 SEED = re.compile(r"\[A\] # (\w+): A: seed (\d+)$")
 PASSED = re.compile(r"\[A\] ok 1 (\w+)$")
