@@ -162,22 +162,39 @@ static bool has_counted(const char *name)
 	return atoll(file_read("/sys/class/net/" FUZZED_NET "/statistics/%s", name));
 }
 
-static void lie(void)
+/*
+ * The liar has to guess the epoch of host A's end. It is small on a new carrier, and grows
+ * whenever host B's carrier answers that the port is closed. Gives the last pair.
+ */
+static uint32_t send_packets(void)
 {
-	uint32_t pair;
+	uint32_t pair = 0;
+	bool counted = false;
 
-	add_grant();
-	send_frame();
-	/* The channel has the first epoch of a new carrier, unless the RDMA device's two have */
-	for (unsigned int theirs = 1; theirs <= 3; theirs++) {
+	for (unsigned int theirs = 1; !counted; theirs++) {
+		CHECK_LE(theirs, 32);
+		if (host == HOST_A) {
+			host_recv();
+			counted = has_counted("rx_errors") && has_counted("rx_packets");
+			host_send(counted);
+			continue;
+		}
+
+		add_grant();
+		send_frame();
 		pair = epoch * PAIR_FACTOR + theirs;
 		for (uint32_t seq = 0; seq < 200; seq++) {
 			add_packet(pair, seq);
 			send_frame();
 		}
+		tell_peer();
+		counted = host_recv();
 	}
-	host_recv();
+	return pair;
+}
 
+static void send_noise(uint32_t pair)
+{
 	for (unsigned int i = 0; i < 200; i++) {
 		add_noise();
 		while (frame_size < 100 && one_in(2))
@@ -189,6 +206,8 @@ static void lie(void)
 /* Host B's interface is down at first, so that only the liar speaks for its end */
 static void fuzz_round(void)
 {
+	uint32_t pair;
+
 	trunk_set(FUZZED, "shared", "1");
 	trunk_set(FUZZED, "enable", "1");
 	/* Adding the devices takes long on a host that other fuzzers keep busy */
@@ -197,14 +216,12 @@ static void fuzz_round(void)
 	WAIT_FOR(rails_in(FUZZED, "shared"));
 	frame.ifindex = if_nametoindex(FUZZED_NET);
 
-	if (host == HOST_A) {
+	if (host == HOST_A)
 		bring_up();
-		tell_peer();
-		WAIT_FOR(has_counted("rx_errors") && has_counted("rx_packets"));
-		tell_peer();
-	} else {
-		host_recv();
-		lie();
+	host_barrier();
+	pair = send_packets();
+	if (host == HOST_B) {
+		send_noise(pair);
 		bring_up();
 	}
 
@@ -213,6 +230,7 @@ static void fuzz_round(void)
 	trunk_set(FUZZED, "enable", "0");
 	host_barrier();
 	trunk_set(FUZZED, "enable", "1");
+	host_barrier();
 	WAIT_FOR(rails_in(FUZZED, "shared") && has_link(FUZZED_NET));
 	host_barrier();
 	check_net_works();
