@@ -5,11 +5,13 @@
  */
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "lib/dmabuf.h"
 #include "lib/liar.h"
 
 #define LEN		(64 * SLOT)
+#define PATHS		DEBUGFS "/thunderbolt/0-0/port1/path"
 #define FAIR_SERVER	DEBUGFS "/sched/fair_server/cpu1/runtime"
 
 static struct pool pool;
@@ -216,6 +218,49 @@ TEST(busy_cpu, .model = true)
 	}
 	SYS(kill(hog, SIGKILL));
 	child_wait(hog);
+}
+
+/* This makes one config request for each path, and fails at the first that does */
+static bool paths_are_read(void)
+{
+	return !child_wait(shell_start("cat " PATHS " >/dev/null 2>&1"));
+}
+
+/* The task that waits for a config reply can be one of those that keep the CPU busy */
+TEST(busy_tasks, .model = true, .seconds = 120)
+{
+	pid_t hogs[3];
+
+	begin();
+	if (host != HOST_A)
+		return;
+
+	SYS(setpriority(PRIO_PROCESS, 0, -20));
+	for (unsigned int i = 0; i < ARRAY_SIZE(hogs); i++) {
+		hogs[i] = child_fork();
+		while (!hogs[i])
+			;
+	}
+	for (unsigned int i = 0; i < 3; i++)
+		CHECK(paths_are_read());
+	for (unsigned int i = 0; i < ARRAY_SIZE(hogs); i++) {
+		SYS(kill(hogs[i], SIGKILL));
+		child_wait(hogs[i]);
+	}
+}
+
+/* The replies to all four tries of one request come while the next is waiting */
+TEST(late_config_replies, .model = true)
+{
+	begin();
+	if (host != HOST_A)
+		return;
+
+	defer_shell("pair-expect-log");
+	shell("pair-expect-log 'timeout reading config'");
+	model("fault late-reply controller=0 after=1 count=4");
+	CHECK(!paths_are_read());
+	CHECK(paths_are_read());
 }
 
 /* Pools cannot resend, so they wait for what may yet come. @data is armed on host A. */

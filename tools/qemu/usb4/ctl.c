@@ -95,6 +95,32 @@ bool usb4_ctl_hotplug(Usb4Router *s, bool unplug)
                                               (unplug ? HOTPLUG_UNPLUG : 0));
 }
 
+typedef struct ConfigReply {
+    unsigned pdf;
+    unsigned len;
+    uint8_t body[];
+} ConfigReply;
+
+/* Replies keep their order, so late ones come before the next that is not. */
+static void ctl_reply(Usb4Router *s, unsigned pdf, const void *body,
+                      unsigned len)
+{
+    ConfigReply *reply = g_malloc(sizeof(*reply) + len);
+
+    reply->pdf = pdf;
+    reply->len = len;
+    memcpy(reply->body, body, len);
+    g_queue_push_tail(&s->late_replies, reply);
+    if (usb4_fault_hit(s, USB4_FAULT_LATE_REPLY, &s->ring[USB4_TX][0], -1)) {
+        return;
+    }
+
+    while ((reply = g_queue_pop_head(&s->late_replies))) {
+        ctl_queue(s, reply->pdf, 0, reply->body, reply->len);
+        g_free(reply);
+    }
+}
+
 static void ctl_config(Usb4Router *s, bool write, const uint8_t *packet,
                        unsigned len)
 {
@@ -140,7 +166,7 @@ static void ctl_config(Usb4Router *s, bool write, const uint8_t *packet,
     for (unsigned i = 0; i < count; i++) {
         cpu_to_be32s(&reply[i]);
     }
-    ctl_queue(s, write ? PDF_WRITE : PDF_READ, 0, reply, 4 * count);
+    ctl_reply(s, write ? PDF_WRITE : PDF_READ, reply, 4 * count);
 }
 
 static void ctl_apply_faults(Usb4Router *s, Usb4Ring *r, Usb4Frame *frame)

@@ -58,6 +58,7 @@ static const struct {
     [USB4_FAULT_CTL_DELAY] = { "ctl-delay", ON_PACKET | HAS_MS, 1, 150 },
     [USB4_FAULT_CTL_ERROR] = { "ctl-error", ON_PACKET, 1 },
     [USB4_FAULT_MUTE] = { "mute", 0, 0 },
+    [USB4_FAULT_LATE_REPLY] = { "late-reply", 0, 1 },
     [USB4_FAULT_ONE_TUNNEL] = { "one-tunnel", 0, 0 },
     [USB4_FAULT_KEEP_LINK] = { "keep-link", LASTS, 0 },
     [USB4_FAULT_FIRMWARE] = { "firmware", LASTS, 0 },

@@ -99,6 +99,7 @@ typedef enum Usb4FaultKind {
     USB4_FAULT_CTL_DELAY,
     USB4_FAULT_CTL_ERROR,
     USB4_FAULT_MUTE,
+    USB4_FAULT_LATE_REPLY,
     USB4_FAULT_ONE_TUNNEL,
     USB4_FAULT_KEEP_LINK,
     USB4_FAULT_FIRMWARE,
@@ -274,6 +275,7 @@ struct Usb4Router {
     Usb4Stats stats;
     int64_t link_clock;         /* when the cable can take the next frame */
     int64_t ctl_hold_until;     /* when the peer's next packet arrives */
+    GQueue late_replies;        /* to config requests; see ctl.c */
     int64_t reset_until;        /* when the interface reset is over */
     uint64_t events[USB4_FAULT_KINDS];  /* those that the errata have seen */
     unsigned logged[USB4_VIOLATION_KINDS];
