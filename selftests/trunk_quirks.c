@@ -229,7 +229,7 @@ static bool paths_are_read(void)
 /* The task that waits for a config reply can be one of those that keep the CPU busy */
 TEST(busy_tasks, .model = true, .seconds = 120)
 {
-	pid_t hogs[3];
+	pid_t hogs[12];
 
 	begin();
 	if (host != HOST_A)
@@ -241,8 +241,7 @@ TEST(busy_tasks, .model = true, .seconds = 120)
 		while (!hogs[i])
 			;
 	}
-	for (unsigned int i = 0; i < 3; i++)
-		CHECK(paths_are_read());
+	CHECK(paths_are_read());
 	for (unsigned int i = 0; i < ARRAY_SIZE(hogs); i++) {
 		SYS(kill(hogs[i], SIGKILL));
 		child_wait(hogs[i]);
