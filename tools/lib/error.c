@@ -7,7 +7,7 @@
 
 #include "private.h"
 
-static __thread char text[512];
+static __thread char text[REASON_SIZE];
 static __thread const char *reason = "no error";
 
 int tbs_fail(int error, const char *format, ...)

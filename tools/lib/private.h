@@ -16,6 +16,7 @@
 /* Operations that a side holds before it submits by itself */
 #define QUEUE_SIZE	256
 #define INBOX_BATCH	64
+#define REASON_SIZE	512
 
 /* @public is first, so that the two pointers convert */
 struct pool {

@@ -64,9 +64,10 @@ struct tbstream;
 int tbstream_open(const char *name, unsigned int flags, struct tbstream **tb);
 
 /*
- * Submits the sends that are queued, and frees the handle and its pools. If they
- * have not all arrived a second later, the peer gets -ECONNRESET in place of
- * -EPIPE. Call tbstream_finish() first to be sure of them. Uses both sides.
+ * Submits the sends that are queued, waits for as long as they go on completing,
+ * and frees the handle and its pools. After a second or two in which none has
+ * completed, the rest are cancelled, and the peer gets -ECONNRESET in place of
+ * -EPIPE. Call tbstream_finish() first to learn the result. Uses both sides.
  */
 void tbstream_close(struct tbstream *tb);
 

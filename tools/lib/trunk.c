@@ -17,7 +17,9 @@
 #include "private.h"
 
 #define MISC_CLASS	"/sys/class/misc"
-#define CLOSE_MS	1000
+/* How long closing waits for the next send to complete, and how often it looks */
+#define CLOSE_IDLE_MS	1000
+#define CLOSE_POLL_MS	100
 
 /* All open handles */
 static struct tbstream *handles;
@@ -201,17 +203,49 @@ int tbstream_open(const char *name, unsigned int flags, struct tbstream **result
 	return ret;
 }
 
+static bool still_sending(struct tbstream *tb, int timeout)
+{
+	int ret = tbstream_finish(tb, timeout);
+
+	return ret == -ETIME || (ret == -EINTR && !tb->interruptible);
+}
+
+/* The driver gives the rest one second in all, which is too little for a slow peer */
+static void finish_while_sends_complete(struct tbstream *tb)
+{
+	const uint64_t *sends, *recvs;
+	uint64_t seen = 0, deadline;
+
+	if (!still_sending(tb, 0) || tbstream_counters(tb, &sends, &recvs))
+		return;
+
+	deadline = tbs_deadline(CLOSE_IDLE_MS);
+	while (still_sending(tb, CLOSE_POLL_MS)) {
+		uint64_t count = __atomic_load_n(sends, __ATOMIC_RELAXED);
+
+		if (count != seen)
+			deadline = tbs_deadline(CLOSE_IDLE_MS);
+		else if (tbs_deadline(CLOSE_POLL_MS) > deadline)
+			break;
+		seen = count;
+	}
+}
+
 void tbstream_close(struct tbstream *tb)
 {
 	struct tbstream **link = &handles;
+	char reason[REASON_SIZE];
 
 	if (!tb)
 		return;
 
+	/* A program may close first, and then say why */
+	snprintf(reason, sizeof(reason), "%s", tbstream_reason());
+	finish_while_sends_complete(tb);
 	/* The peer must not be told that all has arrived while some is still queued here */
-	if (tb->tx.count && tbstream_submit(tb, TBSTREAM_SEND) == -EAGAIN &&
-	    tbstream_finish(tb, CLOSE_MS) && tb->tx.count)
+	if (tb->tx.count && !tb->sends.refused)
 		tbstream_reset(tb);
+	tbs_fail(0, "%s", reason);
 
 	/* A mapping would keep the file open */
 	tbs_pools_release(tb);

@@ -343,6 +343,54 @@ static void close_submits(void)
 	exit(0);
 }
 
+/* Its peer takes a message every 50 ms, and so three seconds for all */
+static void close_waits_for_a_slow_peer(void)
+{
+	const int count = 60;
+	struct tbstream_pool *pool = start(TBSTREAM_NO_INBOX, count * SLOT);
+	struct tbstream_completion done;
+
+	if (host_a) {
+		fill(pool->data, count * SLOT, 0);
+		for (int i = 0; i < count; i++)
+			OK(tbstream_queue_send(tb, pool, i * SLOT, SLOT, TBSTREAM_UNSIGNALED, 0));
+		OK(tbstream_submit(tb, TBSTREAM_SEND));
+		OK(system("pair-barrier first"));
+		tbstream_close(tb);
+		exit(0);
+	}
+
+	for (int i = 0; i <= count; i++) {
+		OK(tbstream_queue_recv(tb, pool, i % count * SLOT, SLOT, TBSTREAM_EXACT, 0));
+		IS(tbstream_wait(tb, TBSTREAM_RECV, &done, 1, 1, PATIENCE), 1);
+		IS(done.status, i < count ? 0 : -EPIPE);
+		OK(i ? usleep(50000) : system("pair-barrier first"));
+	}
+	IS(matches(pool->data, count * SLOT, 0, 0), true);
+}
+
+static void close_leaves_an_idle_peer(void)
+{
+	struct tbstream_pool *pool = start(TBSTREAM_NO_INBOX, SLOT);
+	struct tbstream_completion done;
+
+	if (host_a) {
+		OK(tbstream_send(tb, pool, 0, SLOT, PATIENCE));
+		OK(tbstream_queue_send(tb, pool, 0, SLOT, 0, 0));
+		IS(tbstream_set_spin(tb, -1), -EINVAL);
+		tbstream_close(tb);
+		IS(!strstr(tbstream_reason(), "spin"), false);
+		exit(!!system("pair-barrier left"));
+	}
+
+	for (int i = 0; i < 2; i++) {
+		OK(i && system("pair-barrier left"));
+		OK(tbstream_queue_recv(tb, pool, 0, SLOT, TBSTREAM_EXACT, 0));
+		IS(tbstream_wait(tb, TBSTREAM_RECV, &done, 1, 1, PATIENCE), 1);
+		IS(done.status, i ? -ECONNRESET : 0);
+	}
+}
+
 /* Completions that nobody collects fill the driver */
 static void finish_makes_room(void)
 {
@@ -486,6 +534,8 @@ int main(int argc, char **argv)
 		{ "overflow", overflow },
 		{ "reset", reset },
 		{ "close_submits", close_submits },
+		{ "close_waits_for_a_slow_peer", close_waits_for_a_slow_peer },
+		{ "close_leaves_an_idle_peer", close_leaves_an_idle_peer },
 		{ "finish_makes_room", finish_makes_room },
 		{ "wait_again", wait_again },
 		{ "completions_are_kept", completions_are_kept },
