@@ -89,13 +89,10 @@ static int pool_map(struct pool *pool, off_t offset, unsigned int copies)
 	pool->mapped = size * copies;
 
 	for (unsigned int i = 0; i < copies; i++) {
-		if (mmap(base + i * size, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
-			 pool->owner->fd, offset) == MAP_FAILED)
+		if (tbs_map(pool->owner, base + i * size, size, offset) == MAP_FAILED)
 			return -errno;
 	}
-
-	/* A child that lives on would keep the trunk open */
-	return madvise(base, pool->mapped, MADV_DONTFORK) ? -errno : 0;
+	return 0;
 }
 
 int tbs_pool_alloc(struct tbstream *tb, size_t size, unsigned int access,

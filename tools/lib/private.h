@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <stdalign.h>
 #include <stdbool.h>
+#include <sys/types.h>
 #include <linux/thunderbolt_trunk.h>
 
 #include "tbstream.h"
@@ -109,6 +110,8 @@ struct tbstream {
 /* Sets the reason and returns @error */
 __printf(2, 3) int tbs_fail(int error, const char *format, ...);
 int tbs_fail_plain(int error);
+
+void *tbs_map(struct tbstream *tb, void *address, size_t size, off_t offset);
 
 int tbs_pool_alloc(struct tbstream *tb, size_t size, unsigned int access,
 		   unsigned int copies, struct tbstream_pool **result);

@@ -64,10 +64,11 @@ struct tbstream;
 int tbstream_open(const char *name, unsigned int flags, struct tbstream **tb);
 
 /*
- * Submits the sends that are queued, waits for as long as they go on completing,
- * and frees the handle and its pools. After a second or two in which none has
- * completed, the rest are cancelled, and the peer gets -ECONNRESET in place of
- * -EPIPE. Call tbstream_finish() first to learn the result. Uses both sides.
+ * Submits the sends that are queued, waits while they go on completing, and frees
+ * the handle and its pools. It gives up once none has completed for a second, or
+ * at a signal with %TBSTREAM_INTERRUPTIBLE. If sends are then cancelled, the peer
+ * gets -ECONNRESET in place of -EPIPE. Call tbstream_finish() first to be sure of
+ * them. Uses both sides.
  */
 void tbstream_close(struct tbstream *tb);
 

@@ -167,6 +167,23 @@ static void __attribute((constructor)) watch_forks(void)
 	pthread_atfork(lock_handles, unlock_handles, close_in_child);
 }
 
+/* Maps the device, at @address unless that is NULL. A child that had it would keep it open. */
+void *tbs_map(struct tbstream *tb, void *address, size_t size, off_t offset)
+{
+	void *mapped;
+
+	lock_handles();
+	mapped = mmap(address, size, PROT_READ | PROT_WRITE,
+		      MAP_SHARED | (address ? MAP_FIXED : 0), tb->fd, offset);
+	if (mapped != MAP_FAILED && madvise(mapped, size, MADV_DONTFORK)) {
+		if (!address)
+			munmap(mapped, size);
+		mapped = MAP_FAILED;
+	}
+	unlock_handles();
+	return mapped;
+}
+
 int tbstream_open(const char *name, unsigned int flags, struct tbstream **result)
 {
 	struct tbstream *tb;
@@ -216,6 +233,8 @@ static void finish_while_sends_complete(struct tbstream *tb)
 	const uint64_t *sends, *recvs;
 	uint64_t seen = 0, deadline;
 
+	/* Nobody will collect completions now, so they need not hold up a send */
+	tb->sends.wanted = false;
 	if (!still_sending(tb, 0) || tbstream_counters(tb, &sends, &recvs))
 		return;
 
@@ -225,7 +244,7 @@ static void finish_while_sends_complete(struct tbstream *tb)
 
 		if (count != seen)
 			deadline = tbs_deadline(CLOSE_IDLE_MS);
-		else if (tbs_deadline(CLOSE_POLL_MS) > deadline)
+		else if (tbs_deadline(1) > deadline)
 			break;
 		seen = count;
 	}
@@ -326,12 +345,10 @@ int tbstream_counters(struct tbstream *tb, const uint64_t **sends, const uint64_
 {
 	if (!tb->status) {
 		/* amdgpu registers only memory that can be written */
-		void *page = mmap(NULL, sizeof(*tb->status), PROT_READ | PROT_WRITE, MAP_SHARED,
-				  tb->fd, TBTRUNK_STATUS_OFFSET);
+		void *page = tbs_map(tb, NULL, sizeof(*tb->status), TBTRUNK_STATUS_OFFSET);
 
 		if (page == MAP_FAILED)
 			return tbs_fail(-errno, "cannot map the status page: %m");
-		madvise(page, sizeof(*tb->status), MADV_DONTFORK);
 		tb->status = page;
 	}
 

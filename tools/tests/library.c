@@ -10,10 +10,12 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -391,6 +393,34 @@ static void close_leaves_an_idle_peer(void)
 	}
 }
 
+/* The library holds all the completions that it can, and sends that wait for room */
+static void close_drops_completions(void)
+{
+	struct tbstream_pool *pool = start(0, SLOT);
+	struct tbstream_message message = {};
+	struct tbstream_completion done;
+	uint64_t last = 0;
+	int ret;
+
+	if (!host_a) {
+		while (!(ret = tbstream_recv(tb, &message, PATIENCE)))
+			last = message.length;
+		IS(ret, -EPIPE);
+		IS(last, 2);
+		return;
+	}
+
+	IS(tbstream_wait(tb, TBSTREAM_SEND, &done, 1, 1, 0), -ETIME);
+	do {
+		for (int i = 0; i < 200; i++)
+			OK(tbstream_queue_send(tb, pool, 0, 1, 0, 0));
+	} while (!(ret = tbstream_finish(tb, PATIENCE)));
+	IS(ret, -EAGAIN);
+	OK(tbstream_queue_send(tb, pool, 0, 2, 0, 0));
+	tbstream_close(tb);
+	exit(0);
+}
+
 /* Completions that nobody collects fill the driver */
 static void finish_makes_room(void)
 {
@@ -490,6 +520,63 @@ static void close_beside_a_child(void)
 	exit(waitpid(child, NULL, 0) != child);
 }
 
+static bool maps_a_trunk(pid_t pid)
+{
+	char command[64];
+
+	snprintf(command, sizeof(command), "grep -q ' /dev/tb' /proc/%d/maps", pid);
+	return !system(command);
+}
+
+static bool fork_in_madvise;
+static pthread_t forker;
+static int child_hold[2];
+static pid_t held_child;
+
+static void *fork_a_child(void *unused)
+{
+	held_child = fork();
+	if (!held_child)
+		_exit(close(child_hold[1]) || read(child_hold[0], &unused, 1));
+	return NULL;
+}
+
+/* Takes the C library's place. The other thread forks here, unless a lock holds it up. */
+int madvise(void *address, size_t size, int advice)
+{
+	if (fork_in_madvise) {
+		fork_in_madvise = false;
+		OK(pthread_create(&forker, NULL, fork_a_child, NULL));
+		for (int i = 0; i < 20 && !__atomic_load_n(&held_child, __ATOMIC_RELAXED); i++)
+			usleep(10000);
+	}
+	return syscall(SYS_madvise, address, size, advice);
+}
+
+static void fork_while_mapping(void)
+{
+	const uint64_t *sends, *recvs;
+	struct tbstream_pool *pool;
+
+	for (int counters = 0; counters < 2; counters++) {
+		OK(pipe(child_hold));
+		OK(tbstream_open(name, TBSTREAM_NO_INBOX, &tb));
+		held_child = 0;
+		fork_in_madvise = true;
+		OK(counters ? tbstream_counters(tb, &sends, &recvs) :
+			      tbstream_pool_alloc(tb, SLOT, TBSTREAM_SEND, &pool));
+		IS(fork_in_madvise, false);
+		OK(pthread_join(forker, NULL));
+		IS(maps_a_trunk(held_child), false);
+		IS(maps_a_trunk(getpid()), true);
+
+		tbstream_close(tb);
+		close(child_hold[1]);
+		IS(waitpid(held_child, NULL, 0), held_child);
+	}
+	exit(0);
+}
+
 #define THREAD_MESSAGES	150
 #define THREAD_SIZE(i)	(1 + (i) * 7919 % 70000)
 
@@ -536,10 +623,12 @@ int main(int argc, char **argv)
 		{ "close_submits", close_submits },
 		{ "close_waits_for_a_slow_peer", close_waits_for_a_slow_peer },
 		{ "close_leaves_an_idle_peer", close_leaves_an_idle_peer },
+		{ "close_drops_completions", close_drops_completions },
 		{ "finish_makes_room", finish_makes_room },
 		{ "wait_again", wait_again },
 		{ "completions_are_kept", completions_are_kept },
 		{ "close_beside_a_child", close_beside_a_child },
+		{ "fork_while_mapping", fork_while_mapping },
 		{ "two_threads", two_threads },
 	};
 

@@ -30,7 +30,7 @@ check doctor_checks_the_users_rights
 for name in any_size pieces posts_ahead one_call_per_exchange pinned_and_imported \
 	mistakes poll_and_gather overflow reset close_submits wait_again completions_are_kept \
 	finish_makes_room close_waits_for_a_slow_peer close_leaves_an_idle_peer \
-	close_beside_a_child two_threads; do
+	close_drops_completions close_beside_a_child fork_while_mapping two_threads; do
 	check library "$name"
 done
 check example_ping_pong
