@@ -62,6 +62,8 @@ class Trixie(unittest.TestCase):
         with (self.work / "log").open("a") as log:
             log.write(f"$ {script}\n{done.stdout}")
         self.assertEqual(done.returncode, status, f"{script}\n{done.stdout}")
+        # A pipe hides the status of such a tool.
+        self.assertNotRegex(done.stdout, r"(?m)^(sed|grep|sort|cut|tr): ")
         return done.stdout
 
     def check_modules(self, release, ours, image=None):
