@@ -30,6 +30,9 @@ tree = $${TBSTREAM_ARG_TREE:+"--tree=$$TBSTREAM_ARG_TREE"}
 .PHONY: modules deb rpm dist dkms-install dkms-uninstall
 .NOTPARALLEL:
 
+# These run as root, whose files the user could not remove from the checkout.
+install dkms-install dkms-uninstall: export PYTHONDONTWRITEBYTECODE := 1
+
 help:
 	@echo 'make demo [FILE=PATH]               send a file between two emulated hosts'
 	@echo 'make demo-llm                       run a language model over both, through RDMA'

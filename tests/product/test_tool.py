@@ -53,7 +53,8 @@ def installed(tmp_path_factory):
     # An empty cache shows that no kernel tree or QEMU is fetched.
     done = run("make", "-C", util.ROOT, "install", f"PREFIX={PREFIX}",
                f"DESTDIR={DESTDIR}", TBSTREAM_CACHE=str(WORK / "cache"),
-               CFLAGS="-O0")
+               PYTHONPYCACHEPREFIX=str(WORK / "bytecode"),
+               PYTHONDONTWRITEBYTECODE="", CFLAGS="-O0")
     assert done.returncode == 0, done.stderr
 
 
@@ -65,6 +66,9 @@ class Install(unittest.TestCase):
     def test_nothing_is_downloaded(self):
         self.assertEqual([path for path in (WORK / "cache").glob("*")
                           if path.name not in ("locks", "logs")], [])
+
+    def test_root_leaves_no_bytecode_in_the_checkout(self):
+        self.assertFalse((WORK / "bytecode").exists())
 
     def test_system_files_are_in_place(self):
         for path in (ROOT / "lib/udev/rules.d/60-tbstream.rules",
