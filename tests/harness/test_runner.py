@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import unittest
+from unittest import mock
 
 import pytest
 
@@ -168,6 +169,11 @@ def test_run(): subprocess.run({hang})
                 run.terminate()
                 self.assertEqual(held.read(), "")
             self.assertNotEqual(run.returncode, 0)
+
+    def test_builders_that_are_done_need_no_signal(self):
+        with mock.patch("os.kill", wraps=os.kill) as kill:
+            runner._build(set(), None)
+        kill.assert_not_called()
 
     def test_skips_alone_are_no_success(self):
         write(self.root, {"tests/product/test_a.py":

@@ -106,6 +106,10 @@ def _build(needs: set[str], tree: Path | None) -> None:
             AT_ONCE, _leave_interrupts_to_the_parent) as pool:
         pool.map(_attempt, [step for name, step in steps.items()
                             if name in needs], chunksize=1)
+        # Leaving the block would signal the workers, and one that gets the
+        # signal just before it waits for the pool's lock never handles it.
+        pool.close()
+        pool.join()
 
 
 def run(tests: Sequence[Test], tree: Path | None = None, serial: bool = False,
