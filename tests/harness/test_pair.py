@@ -61,6 +61,14 @@ class Log(unittest.TestCase):
         self.assertEqual(self.problems(lines), 1)
         self.assertEqual(self.problems(lines, "an err"), 0)
 
+    def test_a_request_may_go_unanswered_only_during_a_suspend(self):
+        unanswered = "<4>[ 1.0] failed to send XDomain response for 0x3"
+        lines = ["<14>[ 0.5] pair: booted", "<6>[ 1.0] PM: suspend entry (x)",
+                 unanswered, "<6>[ 1.0] PM: suspend exit"]
+        self.assertEqual(self.problems(lines), 0)
+        self.assertEqual(self.problems([*lines, unanswered]), 1)
+        self.assertEqual(self.problems([*lines[:2], "<4>[ 1.0] other"]), 1)
+
     def test_a_backtrace_counts_at_any_time_and_is_excused_whole(self):
         self.assertEqual(self.problems(self.SPLAT), 4)
         self.assertEqual(self.problems(self.SPLAT[:2]), 2)

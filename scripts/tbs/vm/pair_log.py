@@ -16,6 +16,9 @@ HARMLESS = re.compile(
     r"|reboot: (Restarting system|machine restart)"
     # TCP says this of upstream's thunderbolt-net.
     r"|thunderbolt\d+: Driver has suspect GRO implementation")
+# The core says this of a request that comes as its control channel stops. The
+# peer asks again.
+WHILE_SUSPENDING = re.compile(r"failed to send XDomain response")
 # Bad at any level, and even while the kernel boots.
 REPORT = re.compile(r"\b(BUG|WARNING|Oops|UBSAN): |Kernel panic"
                     r"|blocked for more than|detected stalls?\b"
@@ -34,6 +37,7 @@ class KernelLog:
         self._expected = list(expected)
         self._asked: list[re.Pattern[str]] = []
         self._booted = False
+        self._suspending = False
         self._splat: list[str] = []
         self._bad: list[str] = []
 
@@ -42,6 +46,8 @@ class KernelLog:
         return self._bad + self._splat
 
     def _excused(self, text: str) -> bool:
+        if self._suspending and WHILE_SUSPENDING.search(text):
+            return True
         return any(pattern.search(text)
                    for pattern in (HARMLESS, *self._expected, *self._asked))
 
@@ -70,7 +76,9 @@ class KernelLog:
         self.panicked |= "Kernel panic - " in text
 
         if "Linux version " in text:
-            self._booted, self._asked = False, []
+            self._booted, self._suspending, self._asked = False, False, []
+        if text.startswith(("PM: suspend entry", "PM: suspend exit")):
+            self._suspending = "entry" in text
         if text.startswith("pair: "):
             self._obey(text.removeprefix("pair: "))
         elif self._splat or SPLAT_START.search(text):
