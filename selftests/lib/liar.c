@@ -13,9 +13,11 @@
 
 /* Of the XDomain discovery protocol */
 #define XDP_UUID	"b638d70e-42ff-40bb-97c2-90e2c0b2ff07"
+#define XDP_CHANGED_REQUEST 5
 #define XDP_UUID_REQUEST 12
 /* Device IDs from here on mark false properties */
 #define FIRST_MARK	0x1000
+#define REPEAT_SECONDS	6
 
 struct scene scene;
 
@@ -302,13 +304,39 @@ struct properties properties_get(void)
 	return block;
 }
 
-/* A host that has met bad properties reads no more until it is asked who it is */
-static void restart_discovery(void)
+static void send_discovery_request(uint32_t type)
 {
-	struct packet request = { .length = WORD_TYPE + 1, .words[WORD_TYPE] = XDP_UUID_REQUEST };
+	struct packet request = { .length = WORD_TYPE + 1, .words[WORD_TYPE] = type };
 
 	parse_uuid(XDP_UUID, &request.words[WORD_PROTOCOL]);
 	send_as(&request, scene.bad, "request");
+}
+
+/*
+ * Host B has A read its properties, until A finds @was_read true. A host that has
+ * met bad ones reads no more until it is asked who it is. A controller's reset can
+ * swallow that request, or the core's notification, for whose answer the core then
+ * takes the answer to ours. So both are repeated.
+ */
+static void have_properties_read(bool (*was_read)(void))
+{
+	if (host == HOST_B) {
+		send_discovery_request(XDP_UUID_REQUEST);
+		while (host_recv()) {
+			send_discovery_request(XDP_UUID_REQUEST);
+			send_discovery_request(XDP_CHANGED_REQUEST);
+		}
+		return;
+	}
+
+	for (uint64_t start = now_ns(), asked = start; !was_read();) {
+		test_nap(__FILE__, __LINE__, "the properties to be read", start);
+		if (now_ns() - asked > REPEAT_SECONDS * NS_PER_S) {
+			host_send(true);
+			asked = now_ns();
+		}
+	}
+	host_send(false);
 }
 
 static unsigned int device_id(void)
@@ -316,17 +344,31 @@ static unsigned int device_id(void)
 	return strtoul(file_read(TB_DEVICES "/%s/device", scene.bad), NULL, 0);
 }
 
+static unsigned int mark;
+static bool refused;
+
+static bool marked_block_was_read(void)
+{
+	refused = log_count("XDomain properties");
+	return refused || device_id() == mark;
+}
+
+static bool true_block_was_read(void)
+{
+	return device_id() < FIRST_MARK;
+}
+
 bool properties_advertise(struct properties *block)
 {
 	static unsigned int count;
-	unsigned int mark = FIRST_MARK + count++ % FIRST_MARK;
-	struct entry id = entry_make("deviceid", ENTRY_VALUE, 1, mark);
-	bool refused = false;
+	struct entry id;
 
+	mark = FIRST_MARK + count++ % FIRST_MARK;
+	id = entry_make("deviceid", ENTRY_VALUE, 1, mark);
 	if (host == HOST_A) {
 		log_count("");
 		tell_peer();
-		WAIT_FOR((refused = log_count("XDomain properties")) || device_id() == mark);
+		have_properties_read(marked_block_was_read);
 		host_send(refused);
 		return !refused;
 	}
@@ -341,7 +383,7 @@ bool properties_advertise(struct properties *block)
 		properties_fd = cable_open(scene.bad, "properties", O_WRONLY);
 	host_recv();
 	SYS(write(properties_fd, block->words, 4 * block->length));
-	restart_discovery();
+	have_properties_read(NULL);
 	return !host_recv();
 }
 
@@ -350,9 +392,7 @@ void properties_restore(void)
 	if (host == HOST_B) {
 		SYS(close(properties_fd));
 		properties_fd = -1;
-		restart_discovery();
-	} else {
-		WAIT_FOR(device_id() < FIRST_MARK);
 	}
+	have_properties_read(true_block_was_read);
 	host_barrier();
 }
