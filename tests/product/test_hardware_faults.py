@@ -5,19 +5,21 @@ import re
 
 import pytest
 
+import jobs
 import reports
 
 pytestmark = pytest.mark.slow
 
-HOST_A = """
-trunks=/sys/kernel/config/thunderbolt/trunk
+START = """
 # NAME FAULT STEP...: host B has the fault
 faulty() {
     ssh B "usb4-model clear && usb4-model fault $2"
     report "$1" --quick --risky=yes "${@:3}"
 }
 pair-barrier
-
+"""
+HOST_A = """
+trunks=/sys/kernel/config/thunderbolt/trunk
 ssh B mkdir $trunks/mine
 report busy
 ssh B rmdir $trunks/mine
@@ -29,17 +31,20 @@ report unasked --quick restart
 report healthy --quick --risky=yes
 faulty slow 'ctl-delay count=0 ms=60' probes
 faulty stall 'empty-stall ms=200' probes probe_no_credits
-faulty lossy 'ctl-lose one-in=2' probes
 faulty grant lose-grant probe_first_grant
 faulty hang 'reuse-hang after=1' restart
 faulty dead 'silent' probes bench
+"""
+TRACED = """
+report healthy --quick probes
+faulty lossy 'ctl-lose one-in=2' probes
 """
 
 
 class Faults(reports.Reports):
     @classmethod
     def setUpClass(cls):
-        cls.boot(HOST_A, "pair-barrier", "--cables=1",
+        cls.boot(START + HOST_A, "pair-barrier", "--cables=1",
                  "--expect-violation=all")
 
     def median_ms(self, name, title):
@@ -60,7 +65,7 @@ class Faults(reports.Reports):
     def test_healthy(self):
         text = self.read("healthy")
         self.assertEqual(self.read("healthy.status"), "0\n", text)
-        self.assertIn("at least 0 of", text)
+        self.assertIn("under load:\n  skipped: needs event tracing", text)
         self.assertIn("no write came after any of 3 stops", text)
         self.assertRegex(text, r"one-way .* on .*\n.*one-way .* off ")
         self.assertRegex(text, r"gpu_hip +not run: it is not in the bundle")
@@ -72,9 +77,6 @@ class Faults(reports.Reports):
     # A busy machine can only add to a delay of the model.
     def test_a_slow_ring_0(self):
         self.assertGreaterEqual(self.median_ms("slow", "Ring 0 latency"), 60)
-
-    def test_a_lossy_ring_0(self):
-        self.assertRegex(self.read("lossy"), r"at least [1-9]\d* of")
 
     def test_a_lost_grant(self):
         self.assertRegex(self.read("grant"),
@@ -90,11 +92,28 @@ class Faults(reports.Reports):
         text = self.read("hang")
         self.assertIn("rings:\n  no hang in 3 restarts", text)
         self.assertIn("and paths:\n  no hang in 3 restarts", text)
-        self.assertRegex(text, r"paths without a reset:\n.*FAILED: restart 2 "
-                         "of 3 hung a ring, and stopping all rings cured it")
+        self.assertRegex(text, r"paths without a reset:\n(  .*\n)*  FAILED: "
+                         "restart 2 of 3 hung a ring, and stopping all rings "
+                         "cured it")
         self.assertIn("carries nothing", text)
         self.assertEqual(self.read("hang.status"), "1\n")
 
     def test_a_dead_link_ends_the_run(self):
         self.assertRegex(self.read("dead"),
                          r"bench +not run: the link no longer works")
+
+
+@jobs.needs("debug")
+class Traced(reports.Reports):
+    """Counting lost packets takes event tracing, which this kernel has."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.boot(START + TRACED, "pair-barrier", "--cables=1",
+                 "--kernels=debug", "--expect-violation=all")
+
+    def test_a_healthy_ring_0(self):
+        self.assertIn("at least 0 of", self.read("healthy"))
+
+    def test_a_lossy_ring_0(self):
+        self.assertRegex(self.read("lossy"), r"at least [1-9]\d* of")
