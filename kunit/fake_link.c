@@ -275,7 +275,8 @@ static void fake_run(struct fake_link *link, struct fake_host *host, struct fake
 		fake_take(link, &host->ends[i]);
 
 	if (!tbtrunk_mux_waiting(&host->mux)) {
-		host->ticked = link->now;
+		/* The timer starts with the work, so in the next step at the earliest */
+		host->ticked = link->now + 1;
 	} else if (link->now - host->ticked >= TBTRUNK_CARRIER_TICK) {
 		host->ticked = link->now;
 		tbtrunk_mux_tick(&host->mux);
