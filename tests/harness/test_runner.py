@@ -156,12 +156,14 @@ def test_pass(): pass
         with (self.root / "scripts/tbs/build/qemu.py").open("a") as file:
             file.write(f"def build(): util.step('Hanging', {hang})\n")
         write(self.root, {"tests/product/test_a.py": f"""
-import pytest, subprocess
+import pytest, time
 @pytest.mark.job("build")
 @pytest.mark.needs("qemu")
 def test_build(): pass
 @pytest.mark.job("run")
-def test_run(): subprocess.run({hang})
+def test_run():
+    with open({str(fifo)!r}, "w"):
+        while True: time.sleep(1)
 """})
         for job in "build", "run":
             argv = [sys.executable, self.root / "scripts/test", job]
