@@ -2,24 +2,25 @@
 """The report's probes against the model's faults, and its refusals."""
 
 import re
+import subprocess
 
 import pytest
 
 import jobs
 import reports
+from tbs import util
 
 pytestmark = pytest.mark.slow
 
-START = """
+HOST_A = """
+trunks=/sys/kernel/config/thunderbolt/trunk
 # NAME FAULT STEP...: host B has the fault
 faulty() {
     ssh B "usb4-model clear && usb4-model fault $2"
     report "$1" --quick --risky=yes "${@:3}"
 }
 pair-barrier
-"""
-HOST_A = """
-trunks=/sys/kernel/config/thunderbolt/trunk
+
 ssh B mkdir $trunks/mine
 report busy
 ssh B rmdir $trunks/mine
@@ -35,16 +36,12 @@ faulty grant lose-grant probe_first_grant
 faulty hang 'reuse-hang after=1' restart
 faulty dead 'silent' probes bench
 """
-TRACED = """
-report healthy --quick probes
-faulty lossy 'ctl-lose one-in=2' probes
-"""
 
 
 class Faults(reports.Reports):
     @classmethod
     def setUpClass(cls):
-        cls.boot(START + HOST_A, "pair-barrier", "--cables=1",
+        cls.boot(HOST_A, "pair-barrier", "--cables=1",
                  "--expect-violation=all")
 
     def median_ms(self, name, title):
@@ -104,16 +101,15 @@ class Faults(reports.Reports):
 
 
 @jobs.needs("debug")
-class Traced(reports.Reports):
-    """Counting lost packets takes event tracing, which this kernel has."""
-
-    @classmethod
-    def setUpClass(cls):
-        cls.boot(START + TRACED, "pair-barrier", "--cables=1",
-                 "--kernels=debug", "--expect-violation=all")
-
-    def test_a_healthy_ring_0(self):
-        self.assertIn("at least 0 of", self.read("healthy"))
-
-    def test_a_lossy_ring_0(self):
-        self.assertRegex(self.read("lossy"), r"at least [1-9]\d* of")
+@pytest.mark.timeout(1200 + jobs.SPARE_SECONDS)
+def test_a_lossy_ring_0():
+    """Only this kernel has event tracing. A few rounds show no loss."""
+    probe = "hardware_probe ring0_loss"
+    done = subprocess.run(
+        [util.ROOT / "scripts/selftest", "--kernels=debug", "--cables=1",
+         "--timeout=1200", "--env=TB_PROBE_ROUNDS=100", "--",
+         probe, "usb4-model fault ctl-lose one-in=2", probe],
+        stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    healthy, lossy = map(int, re.findall(r"at least (\d+) of", done.stdout))
+    assert healthy == 0 < lossy, done.stdout

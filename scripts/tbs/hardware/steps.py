@@ -21,7 +21,7 @@ VERBS = "--transport=verbs-send,verbs-write,verbs-read"
 BENCHES = {
     "bench": ((f"--transport=pool-kernel,pool-user,rw {SIZES}",
                "--transport=pool-kernel --workload=exchange,pattern "
-               "--spin=50"), "--transport=pool-kernel"),
+               "--spin=50"), "--transport=pool-kernel,rw"),
     "bench_tcp": ((f"--transport=tcp {SIZES}",), "--transport=tcp"),
     "bench_verbs": ((f"{VERBS} --workload=one-way,two-way {SIZES}",
                      "--transport=verbs-send --workload=exchange,pattern "
