@@ -157,7 +157,9 @@ SLOW: tuple[Run, ...] = (
     selftests("verbs-all", [
         "verbs_data", "verbs_errors", "verbs_fault", "verbs_fail_nth",
         "verbs_liar", "verbs_limits sizes deepest_queues"], GEN4,
-        "--expect-log=kmemleak: Cannot allocate a scan area", seconds=3600),
+        # The DMA-BUF core warns if an allocation of the exporter is failed.
+        r"--expect-log=kmemleak: Cannot allocate a scan area"
+        r"|WARNING: .* at dma_buf_vmap\+", seconds=3600),
     selftests("verbs-limits", ["verbs_limits"], GEN4, "--memory=3G",
               kernels="patched", seconds=3600),
     dataclasses.replace(tool("verbs", GEN4, VERBS, "--env=TB_TEST_ALL=1",
