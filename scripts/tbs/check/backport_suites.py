@@ -12,10 +12,10 @@ BOTH_WAYS = ["trunk_transfer -*_8_rails -1gib_*", "trunk_connection",
              "dmabuf_transfer -*vgem"]
 LEFT_OUT = (
     # These repeat other runs' cases on another kernel of 7.3.
-    "trunks-debug", "faults-normal", "plain-normal", "discovery-debug",
-    "shared", "soak-debug", "verbs",
+    "trunks-debug", "plain-normal", "discovery-debug", "shared", "soak-debug",
+    "verbs",
     # These need what only the debug kernel has.
-    "dmabuf-debug", "lies")
+    "dmabuf-debug", "faults", "lies")
 
 
 def _moved(run: Run) -> Run:
