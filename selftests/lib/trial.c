@@ -217,6 +217,8 @@ unsigned int trial_run(const struct trial *t)
 	user->alone = false;
 	user->parts = !t->upset ? 1 : t->moment == IN_CLOSE ? USER_PARTS :
 		      t->moment == IN_HANDSHAKE ? USER_PARTS - 1 : 1;
+	if (t->upset)
+		upset_expect_log(t->upset, victim);
 	if (victim)
 		upset_prepare(t->upset);
 	if (victim && (t->moment == IN_HANDSHAKE || t->moment == IN_CLOSE))

@@ -111,6 +111,8 @@ unsigned int error_bit(int error);
 size_t user_rx_space(const struct trial *trial);
 __noreturn void user_run(struct user *user, const struct trial *trial);
 
+/* On both hosts. The other host's excuses last until its next upset. */
+void upset_expect_log(enum upset upset, bool victim);
 /* Looks up what upset_do() needs, so that it can act at once */
 void upset_prepare(enum upset upset);
 void upset_do(enum upset upset, pid_t user);

@@ -34,6 +34,23 @@ static bool find_service(void)
 	return service && file_exists(STREAM_DRIVER "/%s", service);
 }
 
+/*
+ * A dead controller stays so for longer than the core tries to read properties,
+ * so a read that was under way fails on either host.
+ */
+void upset_expect_log(enum upset upset, bool victim)
+{
+	static const char unread[] = "failed read XDomain properties";
+
+	if (upset != UPSET_DEAD_CONTROLLER)
+		shell("pair-expect-log");
+	else if (victim)
+		shell("pair-expect-log '%s' '%s' 'controller does not answer'", unread,
+		      controller_pci(1));
+	else
+		shell("pair-expect-log '%s'", unread);
+}
+
 void upset_prepare(enum upset upset)
 {
 	switch (upset) {
@@ -45,8 +62,6 @@ void upset_prepare(enum upset upset)
 		defer_write(service, STREAM_DRIVER "/bind");
 		break;
 	case UPSET_DEAD_CONTROLLER:
-		shell("pair-expect-log '%s' 'controller does not answer'", controller_pci(1));
-		fallthrough;
 	case UPSET_UNBIND_CONTROLLER:
 		defer_write(controller_pci(1), NHI_DRIVER "/bind");
 		break;
