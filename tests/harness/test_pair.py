@@ -234,8 +234,10 @@ class Endings(unittest.TestCase):
         return result.stderr, logs
 
     def test_time_limit(self):
-        text, _ = self.failed("--timeout=1", "--modules=", "sleep infinity")
-        self.assertIn("time limit of 1 s", text)
+        # A kernel that has only just begun does not answer the NMI, and the
+        # run would wait a minute for it.
+        text, _ = self.failed("--timeout=5", "--modules=", "sleep infinity")
+        self.assertIn("time limit of 5 s", text)
         self.assertRegex(text, r"A: stopped while .*:\n +CPU 0 is ")
 
     def test_one_host_fails_and_the_other_shows_where_it_is(self):

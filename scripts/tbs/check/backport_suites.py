@@ -13,9 +13,9 @@ BOTH_WAYS = ["trunk_transfer -*_8_rails -1gib_*", "trunk_connection",
 LEFT_OUT = (
     # These repeat other runs' cases on another kernel of 7.3.
     "trunks-debug", "plain-normal", "discovery-debug", "shared", "soak-debug",
-    "verbs",
+    "verbs", "faults-debug",
     # These need what only the debug kernel has.
-    "dmabuf-debug", "faults", "lies")
+    "dmabuf-debug", "lies")
 
 
 def _moved(run: Run) -> Run:

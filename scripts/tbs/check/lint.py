@@ -137,16 +137,14 @@ def patches(_tree: Path | None) -> None:
 
 
 def c_style(_tree: Path | None) -> None:
-    """Run the kernel's checkpatch on the checkout's C files."""
+    """Run the kernel's checkpatch on the C files that no patch carries."""
     def place(name: str) -> str:
         # The rules depend on the path; those of user space need tools/.
-        if name.startswith(tuple(layout.FOLDERS)):
-            return layout.kernel_path(name)
         return name if name.startswith("tools/") else f"tools/{name}"
 
     files = {place(name): (util.ROOT / name).read_bytes()
              for name in _c_files(project_files())
-             if not name.startswith("tools/qemu/")}
+             if not name.startswith(("tools/qemu/", *layout.FOLDERS))}
     provider = {name: files.pop(name) for name in list(files)
                 if name.startswith("tools/verbs/")}
     _kernel_checkpatch(files, "--file")

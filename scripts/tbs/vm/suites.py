@@ -60,16 +60,20 @@ def mixed(name: str, kernels: str) -> Run:
 
 
 IN_CI: tuple[Run, ...] = (
-    # Errors and teardowns are where KASAN and lockdep find the most.
-    selftests("faults", [*FAULTS, "trunk_loss *_traced"], GEN4, seconds=1800),
-    selftests("soak", ["trunk_soak"], GEN4, kernels="patched", seconds=1800),
-    # Only the debug kernel has vgem, the test modules and fault injection.
+    # Only the debug kernel has vgem, the test modules, fault injection and
+    # tracing. Errors and teardowns are where KASAN and lockdep find the most.
     selftests("dmabuf-debug", [
+        "trunk_loss *_traced",
+        "trunk_fault stream_crc pools_lost_frame pools_silent_rail pools_pull "
+        "stream_suspend stream_unbind stream_dead_controller",
         "dmabuf_exporter", "dmabuf_fail_nth -heap -vgem -test_exporter",
         "dmabuf_transfer *vgem",
         "dmabuf_errors *vgem", "dmabuf_lifetime *vgem importer_killed",
         "fuzz_ioctl", "trunk_liar lies", "trunk_quirks one_tunnel",
-        "shared_liar", "verbs_liar packets"], GEN4, "--iommu=on,off"),
+        "shared_liar", "verbs_liar packets"], GEN4, "--iommu=on,off",
+        seconds=1200),
+    selftests("faults", FAULTS, GEN4, kernels="patched"),
+    selftests("soak", ["trunk_soak"], GEN4, kernels="patched", seconds=1800),
     selftests("verbs", [
         "verbs_data -heap -uc_in_* -ud_in_*",
         "verbs_errors -uc_too_long -other_end_failed",
@@ -170,7 +174,7 @@ SLOW: tuple[Run, ...] = (
                         "stream_hotplug -reboot_*"], *PLAIN, PLAIN_LOG),
     selftests("lies", ["dmabuf_fail_nth heap vgem test_exporter", "fuzz_peer",
                        "trunk_liar -lies"], GEN4, "--iommu=on,off"),
-    selftests("faults-normal", FAULTS, GEN4, kernels="patched"),
+    selftests("faults-debug", FAULTS, GEN4, seconds=1800),
     selftests("names", ["trunk_discovery all_names"], GEN4,
               kernels="patched,stock", seconds=1200),
     selftests("large-crossed", [
