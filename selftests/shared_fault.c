@@ -76,6 +76,42 @@ static void lasting_fault(void)
 VARIANT(silent_rail, lasting_fault, .model = true, .data = "silent")
 VARIANT(no_credit, lasting_fault, .model = true, .data = "no-credit")
 
+/* The rails come back later than the link would go down if the cables had been pulled */
+TEST(all_lanes_fail, .model = true, .seconds = 120)
+{
+	struct flow *flow = begin();
+	const char *changes = format("%s", file_read(NET_FILE "carrier_changes"));
+	long long paths = model_counter("paths.enabled");
+
+	model("fault lose-grant");
+	host_barrier();
+	if (host == HOST_A) {
+		model("fault no-credit count=4");
+		WAIT_FOR(model_counter("fault1.fired") == 4);
+	}
+	WAIT_FOR(model_counter("paths.enabled") > paths);
+	wait_lanes(4);
+	CHECK_STR(file_read(NET_FILE "carrier_changes"), changes);
+	end(flow);
+}
+
+/* A peer that makes offers does not keep the link up for ever */
+TEST(all_lanes_stay_silent, .model = true, .seconds = 120)
+{
+	need_cables(2);
+	shared_setup(.rails = 4);
+	defer_shell("usb4-model clear");
+	if (host == HOST_A)
+		model("fault silent");
+	WAIT_FOR(!has_link(NET));
+	host_barrier();
+
+	model("clear");
+	WAIT_FOR(has_link(NET));
+	host_barrier();
+	check_net_works();
+}
+
 /* The other lane has to leave the controller, or that could not be reset */
 TEST(hung_ring, .model = true, .seconds = 120)
 {

@@ -110,7 +110,7 @@ struct tbtrunk_bond {
  * @secret: What the probes hold, those of sessions too. Each peer gets a new one.
  * @borrow: This host asks for rails for a session
  * @needed: When it last had one
- * @waiting: The carrier has had no lane since @alive, and is still bound
+ * @waiting: No lane has carried since @alive, and the carrier is still bound
  * @alive: In jiffies
  * @vacate: A controller that can be reset only once all lanes have left it
  */

@@ -49,6 +49,27 @@ static void tbtrunk_duty_step(struct tbtrunk_rail *rail, enum tbtrunk_step step)
 	tbtrunk_carrier_set_sending(rail->gear, step == TBTRUNK_TRIAL_CARRY);
 }
 
+/* The peer's word proves that it was there to answer. A lane that is left need only empty. */
+static bool tbtrunk_duty_dead(const struct tbtrunk_trial *trial, const struct tbtrunk_trial *peer,
+			      const struct tbtrunk_lane_view *view)
+{
+	bool waiting = trial->step == TBTRUNK_TRIAL_CARRY ? view->waiting : !view->flushed;
+
+	return view->stuck ||
+	       (waiting && time_after(peer->since, view->moved + TBTRUNK_GRANT_TIMEOUT));
+}
+
+/*
+ * The other direction of a dead lane may work, and must not be left with stuck
+ * frames. But a peer that has found the lane dead too never says that it is flushed.
+ */
+static bool tbtrunk_duty_drained(const struct tbtrunk_trial *trial,
+				 const struct tbtrunk_trial *peer)
+{
+	return peer->step == TBTRUNK_TRIAL_FLUSHED ||
+	       (trial->parting && time_after(peer->since, trial->parted + TBTRUNK_GRANT_TIMEOUT));
+}
+
 /**
  * tbtrunk_duty_update() - Take the steps that follow a trial
  * @rail: A rail whose probes both hosts have heard
@@ -72,11 +93,8 @@ int tbtrunk_duty_update(struct tbtrunk_rail *rail, const struct tbtrunk_trial *p
 		return -EINPROGRESS;
 	}
 
+	trial->dead |= tbtrunk_duty_dead(trial, peer, &view);
 	if (trial->step == TBTRUNK_TRIAL_CARRY) {
-		/* The peer's word proves that it was there to answer */
-		trial->dead = view.waiting &&
-			      time_after(peer->since, view.moved + TBTRUNK_GRANT_TIMEOUT);
-		trial->dead |= view.stuck;
 		if (!trial->dead && rail->place.duty >= TBTRUNK_DUTY_FREE &&
 		    peer->step < TBTRUNK_TRIAL_LEAVE)
 			return -EINPROGRESS;
@@ -84,10 +102,14 @@ int tbtrunk_duty_update(struct tbtrunk_rail *rail, const struct tbtrunk_trial *p
 		view = tbtrunk_carrier_look(rail->gear);
 	}
 
-	/* The other direction of a dead lane may work, and must not be left with stuck frames */
+	if (!trial->parting && peer->step >= TBTRUNK_TRIAL_LEAVE) {
+		trial->parting = true;
+		trial->parted = peer->since;
+	}
+
 	if (view.flushed && !trial->dead)
 		trial->step = TBTRUNK_TRIAL_FLUSHED;
-	if (peer->step == TBTRUNK_TRIAL_FLUSHED && trial->dead)
+	if (trial->dead && tbtrunk_duty_drained(trial, peer))
 		return -EIO;
 	if (peer->step == TBTRUNK_TRIAL_FLUSHED && trial->step == TBTRUNK_TRIAL_FLUSHED)
 		return 0;

@@ -62,6 +62,8 @@ struct tbtrunk_place {
  * @probing: Both hosts have sent their probes, and it waits for those
  * @hung: It has failed with its probes still in the TX ring
  * @dead: Its lane is being given up because it carries nothing
+ * @parting: Neither host puts frames on its lane any more
+ * @parted: When the peer first said so
  */
 struct tbtrunk_trial {
 	u8 round;
@@ -70,6 +72,8 @@ struct tbtrunk_trial {
 	bool probing;
 	bool hung;
 	bool dead;
+	bool parting;
+	unsigned long parted;
 };
 
 /**

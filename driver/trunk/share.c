@@ -115,6 +115,30 @@ unsigned int tbtrunk_share_lanes(const struct tbtrunk_cables *cables)
 	return lanes;
 }
 
+/* A rail is a lane once this host has heard its probes, but may yet fail the other way */
+static bool tbtrunk_share_carries(const struct tbtrunk_cables *cables)
+{
+	unsigned int i;
+
+	for (i = 0; i < cables->nr_rails; i++) {
+		if (tbtrunk_step_on_duty(cables->rails[i]->trial.step))
+			return true;
+	}
+	return false;
+}
+
+/* Channels that go down drop their messages, and TCP waits twice as long after each such loss */
+static unsigned long tbtrunk_share_grace(const struct tbtrunk_cables *cables)
+{
+	const struct tbtrunk_cable *cable;
+
+	list_for_each_entry(cable, &cables->attached, node) {
+		if (cable->matched)
+			return TBTRUNK_LINK_REPAIR;
+	}
+	return TBTRUNK_LINK_GRACE;
+}
+
 /**
  * tbtrunk_share_update() - Keep the carrier with one peer, until it has had no lane for a while
  * @cables: The cables of a shared trunk
@@ -124,33 +148,37 @@ unsigned int tbtrunk_share_lanes(const struct tbtrunk_cables *cables)
 bool tbtrunk_share_update(struct tbtrunk_cables *cables)
 {
 	struct tbtrunk_share *share = &cables->share;
-	bool bound = cables->holders & TBTRUNK_HOLDER_CARRIER;
+	unsigned int i, lanes = tbtrunk_share_lanes(cables);
 	struct tb *domains[TBTRUNK_MAX_LINKS] = {};
-	unsigned int i;
 
 	tbtrunk_cables_domains(cables, domains);
 	tbtrunk_regions_want(&share->carrier->regions, domains);
 
-	if (tbtrunk_share_lanes(cables)) {
+	if (lanes) {
 		for (i = 0; !cables->rails[i]->lane; i++)
 			;
 		tbtrunk_cables_learn(cables, &cables->rails[i]->secret);
 		tbtrunk_cables_bind(cables, TBTRUNK_HOLDER_CARRIER, &share->secret);
 		tbtrunk_carrier_keep_alive(share->carrier);
-		share->alive = jiffies;
+	}
+
+	if (tbtrunk_share_carries(cables) || !(cables->holders & TBTRUNK_HOLDER_CARRIER)) {
 		share->waiting = false;
 		return false;
 	}
 
-	if (!bound)
-		return false;
 	if (!share->waiting)
 		share->alive = jiffies;
 	share->waiting = !cables->replaced &&
-			 time_before(jiffies, share->alive + TBTRUNK_LINK_GRACE);
-	if (!share->waiting)
+			 time_before(jiffies, share->alive + tbtrunk_share_grace(cables));
+	if (share->waiting)
+		return true;
+
+	if (lanes)
+		tbtrunk_carrier_forget(share->carrier);
+	else
 		tbtrunk_share_forget(cables);
-	return share->waiting;
+	return false;
 }
 
 /* Ends all channels. The carrier has no lane. */

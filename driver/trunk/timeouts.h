@@ -67,8 +67,10 @@
 #define TBTRUNK_BLOCK_LIFE	(2 * HZ)
 /* Its lanes stay shallow for this long after a message that was in a hurry */
 #define TBTRUNK_HURRY		(HZ / 10)
-/* The carrier's channels are down once it has had no lane that works for this long */
+/* The carrier's channels are down once it has had no lane for this long */
 #define TBTRUNK_LINK_GRACE	(HZ / 2)
+/* While a cable still leads to the peer, they outlast the wait for a trial, and that trial */
+#define TBTRUNK_LINK_REPAIR	(TBTRUNK_LINK_GRACE + TBTRUNK_URGENT_MAX + TBTRUNK_GRANT_TIMEOUT)
 /* Rails stay lent this long after a session, so that a row of short ones costs one move */
 #define TBTRUNK_LOAN		(3 * HZ)
 
