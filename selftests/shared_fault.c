@@ -110,6 +110,10 @@ TEST(all_lanes_stay_silent, .model = true, .seconds = 120)
 	WAIT_FOR(has_link(NET));
 	host_barrier();
 	check_net_works();
+
+	/* The other rails have failed so often that their next test is far off */
+	host_barrier();
+	trunk_drop();
 }
 
 /* The other lane has to leave the controller, or that could not be reset */

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only
 /*
- * Host B sends host A false frames and packets over a shared trunk
+ * Host B sends host A false frames, packets and offers over a shared trunk
  */
 
 #include <endian.h>
 #include <linux/if_ether.h>
 #include <linux/virtio_net.h>
 #include <net/if.h>
+#include <sys/wait.h>
 
 #include "lib/fuzz.h"
 #include "lib/liar.h"
@@ -100,6 +101,64 @@ TEST(malformed_records, .seconds = 120)
 	CHECK_EQ(shared_counter("malformed"), host == HOST_A ? ARRAY_SIZE(lies) : 0);
 	host_barrier();
 	trunk_drop();
+}
+
+/* Makes host B seem to be at @step of a trial of each rail, in a round of the liar's own */
+static int claim_step(unsigned int step)
+{
+	struct rule rule = rule_for_offers(TRUNK);
+
+	rule_set(&rule, OFFER_ROUNDS, 0xffff, 0x7777);
+	rule_set(&rule, OFFER_STEPS, 0xffff, step * 0x101);
+	return rule_start(&rule);
+}
+
+/* Goes back and forth between two steps, with each offer, until @pid has ended */
+static bool dither(int *lie, pid_t pid)
+{
+	static unsigned int turns;
+	int status = 0;
+
+	if (rule_seen(*lie).changed >= cable_count()) {
+		int next = claim_step(turns++ % 2 ? STEP_SENT : STEP_STARTED);
+
+		SYS(close(*lie));
+		*lie = next;
+	}
+	pid = SYS(waitpid(pid, &status, WNOHANG));
+	CHECK_EQ(status, 0);
+	return pid;
+}
+
+/* Each step of a trial has a time limit, but a peer can take steps for ever */
+TEST(endless_trial, .model = true, .seconds = 120)
+{
+	begin();
+	need_cables(2);
+	shared_setup(.rails = 4);
+	defer_shell("usb4-model expect none");
+	model("expect stopped-ring stuck-teardown");
+	host_barrier();
+
+	if (host == HOST_A) {
+		long long paths = model_counter("paths.enabled");
+		int lie = claim_step(STEP_READY);
+		pid_t pid;
+
+		WAIT_FOR(model_counter("paths.enabled") >= paths + 4);
+		pid = child_fork();
+		if (!pid) {
+			close(lie);
+			trunk_set(TRUNK, "enable", "0");
+			_exit(0);
+		}
+		WAIT_FOR(dither(&lie, pid));
+		SYS(close(lie));
+		CHECK_EQ(trunk_number(TRUNK, "rails"), 0);
+	}
+	host_barrier();
+	trunk_drop();
+	host_barrier();
 }
 
 static void add_grant(void)

@@ -147,8 +147,9 @@ static int tbv_qp_check(const struct tbv_qp *qp, const struct ib_qp_attr *attr, 
 	    (mask & IB_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > TBV_MAX_ANSWERS))
 		return -EINVAL;
 
-	/* The flush has to be over before requests count again */
-	if (from == IB_QPS_SQE && to == IB_QPS_RTS && qp->req.done != qp->req.fetched)
+	/* The flush has to be over before requests count again, and it fetches them as it goes */
+	if (from == IB_QPS_SQE && to == IB_QPS_RTS &&
+	    (qp->req.done != qp->req.fetched || tbv_queue_filled(&qp->req.queue, qp->req.done)))
 		return -EBUSY;
 	return 0;
 }

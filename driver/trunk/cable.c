@@ -123,7 +123,7 @@ static bool tbtrunk_cable_parting(const struct tbtrunk_cable *cable,
 				  const struct tbtrunk_rail *rail)
 {
 	return rail->gear && rail->use == TBTRUNK_USE_TRIAL && cable->remote.valid &&
-	       (cable->matched || cable->leaving);
+	       (cable->matched || (cable->leaving && time_before(jiffies, cable->deadline)));
 }
 
 /* Rails of a connection stay until it has stopped, and lanes until they are empty */

@@ -52,6 +52,7 @@ struct tbtrunk_mail {
  * @svc: The link's stream service, or %NULL
  * @node: In the list of attached cables while it has @svc
  * @leaving: The trunk must let go of @svc
+ * @deadline: Until when the peer may then take to empty the lanes
  * @since: When it was attached, or the peer was chosen if that is later
  * @host: Host ID in the properties of the far end, or %0 if it has none
  * @version: If not, the version of the protocol that it has instead, or %0
@@ -72,6 +73,7 @@ struct tbtrunk_cable {
 	struct tb_service *svc;
 	struct list_head node;
 	bool leaving;
+	unsigned long deadline;
 	unsigned long since;
 	u32 host;
 	unsigned int version;

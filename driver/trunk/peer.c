@@ -43,8 +43,13 @@ void tbtrunk_cables_leave(struct tbtrunk_cables *cables, unsigned long links)
 {
 	unsigned int link;
 
-	for_each_set_bit(link, &links, TBTRUNK_MAX_LINKS)
-		cables->cable[link].leaving = true;
+	for_each_set_bit(link, &links, TBTRUNK_MAX_LINKS) {
+		struct tbtrunk_cable *cable = &cables->cable[link];
+
+		if (!cable->leaving)
+			cable->deadline = jiffies + TBTRUNK_OFFER_LIFE;
+		cable->leaving = true;
+	}
 	cables->stale = true;
 }
 
