@@ -126,7 +126,7 @@ void controller_kill(unsigned int controller)
 
 	defer_shell("cd " NHI_DRIVER "; echo %s >unbind; usb4-model clear; echo %s >bind; %s",
 		    pci, pci, "pair-expect-log");
-	shell("pair-expect-log '%s' 'controller does not answer' 'callbacks suppressed'", pci);
+	shell("pair-expect-log '%s' 'controller does not answer'", pci);
 	model("kill %u", controller);
 }
 

@@ -104,8 +104,7 @@ void scene_setup(unsigned int flags)
 		/* False credits and counts leave frames with nowhere to go */
 		defer_shell("usb4-model clear; usb4-model expect none; pair-expect-log");
 		model("expect unready-path empty-ring stopped-ring stuck-teardown bad-pdf");
-		shell("pair-expect-log %s",
-		      "'callbacks suppressed' 'XDomain properties' 'HopID .* is not'");
+		shell("pair-expect-log 'XDomain properties' 'HopID .* is not'");
 	}
 
 	scene.bystander = format("kselftest-by-%s", test->name);

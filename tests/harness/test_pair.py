@@ -69,6 +69,14 @@ class Log(unittest.TestCase):
         self.assertEqual(self.problems([*lines, unanswered]), 1)
         self.assertEqual(self.problems([*lines[:2], "<4>[ 1.0] other"]), 1)
 
+    def test_a_rate_limited_message_counts_but_not_its_late_tally(self):
+        lines = ["<14>[ 0.5] pair: booted", "<14>[ 1.0] pair: expect log odd",
+                 *["<4>[ 2.0] odd frame"] * 10,
+                 "<14>[ 3.0] pair: expect nothing",
+                 "<4>[ 60.0] receive: 2 callbacks suppressed"]
+        self.assertEqual(self.problems(lines), 0)
+        self.assertEqual(self.problems([*lines, "<4>[ 60.0] odd frame"]), 1)
+
     def test_a_backtrace_counts_at_any_time_and_is_excused_whole(self):
         self.assertEqual(self.problems(self.SPLAT), 4)
         self.assertEqual(self.problems(self.SPLAT[:2]), 2)

@@ -32,7 +32,7 @@ OPTIONS = (
     "--modules=thunderbolt_test_peer,"
     + ",".join(module.name for module in layout.MODULES),
     # The cases ask for these too, but the first to end takes that back.
-    "--expect-log=callbacks suppressed|XDomain properties|HopID .* is not",
+    "--expect-log=XDomain properties|HopID .* is not",
     "--expect-violation=unready-path,empty-ring,stopped-ring,stuck-teardown")
 
 # Each sets up before the next starts to load the hosts or to disturb a cable.

@@ -14,6 +14,9 @@ HARMLESS = re.compile(
     r"|loading out-of-tree module taints kernel"
     # Routine, but printed at the highest level.
     r"|reboot: (Restarting system|machine restart)"
+    # A rate limit tallies what it dropped only when its message next comes,
+    # which may be many cases later. The message is judged for itself.
+    r"|^\w+: \d+ callbacks suppressed"
     # TCP says this of upstream's thunderbolt-net.
     r"|thunderbolt\d+: Driver has suspect GRO implementation")
 # The core says this of a request that comes as its control channel stops. The
