@@ -127,14 +127,13 @@ VARIANT(source_checks, local_checks, .arg = { IBV_WR_RDMA_WRITE })
 VARIANT(destination_checks, local_checks, .arg = { IBV_WR_RDMA_READ })
 VARIANT(receive_checks, local_checks, .arg = { IBV_WR_SEND })
 
-/* The flush takes many turns. No request may slip through if the sends restart between two. */
+/* The flush takes many turns. A restart between two succeeds, and no request slips through. */
 TEST(restart_during_flush)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RTS };
 	static struct ibv_send_wr wrs[4096];
 	struct ibv_sge bad, good;
 	struct end *end;
-	int ret;
 
 	verbs_setup();
 	end = end_pair(.type = IBV_QPT_UD, .depth = ARRAY_SIZE(wrs));
@@ -147,8 +146,7 @@ TEST(restart_during_flush)
 	end_post(end, wrs);
 
 	expect(end->sends, LOC_LEN_ERR);
-	WAIT_FOR((ret = ibv_modify_qp(end->qp, &attr, IBV_QP_STATE)) != EBUSY);
-	CHECK_EQ(ret, 0);
+	CHECK_EQ(ibv_modify_qp(end->qp, &attr, IBV_QP_STATE), 0);
 	for (unsigned int i = 1; i < ARRAY_SIZE(wrs); i++)
 		expect(end->sends, WR_FLUSH_ERR);
 	end_send(end, IBV_WR_SEND, 0, 1, 0);

@@ -3,9 +3,12 @@
  * RDMA over a shared USB4STREAM trunk: the verbs of queue pairs
  */
 
+#include <linux/delay.h>
+#include <linux/sched/signal.h>
 #include <rdma/ib_mad.h>
 
 #include "path.h"
+#include "timeouts.h"
 
 /* The numbers below belong to management, and the last one to multicast */
 #define TBV_QP_NUMBERS	XA_LIMIT(2, IB_QPN_MASK - 1)
@@ -146,11 +149,6 @@ static int tbv_qp_check(const struct tbv_qp *qp, const struct ib_qp_attr *attr, 
 	    (mask & IB_QP_MAX_QP_RD_ATOMIC && attr->max_rd_atomic > TBV_MAX_ANSWERS) ||
 	    (mask & IB_QP_MAX_DEST_RD_ATOMIC && attr->max_dest_rd_atomic > TBV_MAX_ANSWERS))
 		return -EINVAL;
-
-	/* The flush has to be over before requests count again, and it fetches them as it goes */
-	if (from == IB_QPS_SQE && to == IB_QPS_RTS &&
-	    (qp->req.done != qp->req.fetched || tbv_queue_filled(&qp->req.queue, qp->req.done)))
-		return -EBUSY;
 	return 0;
 }
 
@@ -193,30 +191,73 @@ static void tbv_qp_set(struct tbv_qp *qp, const struct ib_qp_attr *attr, int mas
 	}
 }
 
+/*
+ * Sends restart only once those behind the failed one are flushed, which may take many
+ * turns. Beyond a full queue of them, the rest were posted meanwhile and may be sent.
+ */
+static bool tbv_qp_drained(struct tbv_qp *qp, u32 *flushed)
+{
+	u32 done = qp->req.done;
+
+	if (tbv_qp_flush(qp))
+		return true;
+
+	*flushed += qp->req.done - done;
+	return *flushed >= TBV_MAX_WR && qp->req.done == qp->req.fetched;
+}
+
+static bool tbv_asks_for(const struct ib_qp_attr *attr, int mask, enum ib_qp_state state)
+{
+	return mask & IB_QP_STATE && attr->qp_state == state;
+}
+
+/* Returns -EAGAIN if a flush needs another turn first */
+static int tbv_qp_change(struct tbv_qp *qp, const struct ib_qp_attr *attr, int mask, u32 *flushed)
+{
+	int ret;
+
+	guard(spinlock_bh)(&qp->dev->lock);
+	ret = tbv_qp_check(qp, attr, mask);
+	if (ret)
+		return ret;
+	if (qp->attr.qp_state == IB_QPS_SQE && tbv_asks_for(attr, mask, IB_QPS_RTS) &&
+	    !tbv_qp_drained(qp, flushed))
+		return -EAGAIN;
+
+	tbv_qp_set(qp, attr, mask);
+	if (tbv_asks_for(attr, mask, IB_QPS_RESET))
+		tbv_qp_reset(qp);
+	else if (tbv_asks_for(attr, mask, IB_QPS_ERR))
+		tbv_qp_error(qp);
+	else if (mask & IB_QP_STATE)
+		WRITE_ONCE(qp->attr.qp_state, attr->qp_state);
+	tbv_qp_review(qp);
+	tbv_transmit(qp->dev);
+	return 0;
+}
+
 int tbv_modify_qp(struct ib_qp *ibqp, struct ib_qp_attr *attr, int mask, struct ib_udata *udata)
 {
-	bool reset = mask & IB_QP_STATE && attr->qp_state == IB_QPS_RESET;
-	bool error = mask & IB_QP_STATE && attr->qp_state == IB_QPS_ERR;
 	struct tbv_qp *qp = to_tbv_qp(ibqp);
 	int ret = ib_is_udata_in_empty(udata);
+	u32 flushed = 0;
 
-	scoped_guard(spinlock_bh, &qp->dev->lock) {
-		ret = ret ?: tbv_qp_check(qp, attr, mask);
-		if (ret)
-			return ret;
+	if (ret)
+		return ret;
 
-		tbv_qp_set(qp, attr, mask);
-		if (reset)
-			tbv_qp_reset(qp);
-		else if (error)
-			tbv_qp_error(qp);
-		else if (mask & IB_QP_STATE)
-			WRITE_ONCE(qp->attr.qp_state, attr->qp_state);
-		tbv_qp_review(qp);
-		tbv_transmit(qp->dev);
+	while ((ret = tbv_qp_change(qp, attr, mask, &flushed)) == -EAGAIN) {
+		if (fatal_signal_pending(current))
+			return -EINTR;
+		/* Only the flush may recall, as another thread can have restarted the sends */
+		if (READ_ONCE(qp->req.lent))
+			fsleep(TBV_RETRY_US);
+		else
+			cond_resched();
 	}
+	if (ret)
+		return ret;
 
-	if (reset || error)
+	if (tbv_asks_for(attr, mask, IB_QPS_RESET) || tbv_asks_for(attr, mask, IB_QPS_ERR))
 		tbv_qp_recall(qp);
 	return 0;
 }
